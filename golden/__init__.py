@@ -1,0 +1,1 @@
+"""Formats, unit specs and bit-exact models, in NumPy."""

@@ -1,0 +1,1 @@
+"""Models of the units that encode and multiply blocks."""

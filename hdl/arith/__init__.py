@@ -1,0 +1,1 @@
+"""Arithmetic parts that the units share."""

@@ -1,0 +1,1 @@
+"""Units that encode and multiply blocks."""

@@ -1,0 +1,1 @@
+"""The PyTorch code: language-model emulation and the spiking transformer."""

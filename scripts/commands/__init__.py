@@ -1,0 +1,1 @@
+"""One module for each command; `scripts.cli` loads only the one that is asked for."""

@@ -1,0 +1,1 @@
+"""Runs emitted Verilog: under cocotb to verify it, compiled to feed it whole arrays."""

@@ -1,0 +1,3 @@
+from blockspike.scripts.cli import main
+
+main()
