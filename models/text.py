@@ -1,0 +1,43 @@
+"""Text files, cut into windows of tokens."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from blockspike.support.errors import InputError
+
+_SPARE_TOKENS = 256  # cutting the text can change only the tokens next to the cut
+
+
+def read_text(path: Path) -> str:
+    """The file's text with LF line ends."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text ({error.reason}); save it as UTF-8") from None
+    if "\0" in text:
+        raise InputError(f"{path} holds NUL bytes, so it is not plain text; save it as UTF-8")
+    if not text or text.isspace():
+        raise InputError(f"{path} is empty; give a file of text")
+    return text
+
+
+def token_windows(tokenizer: Any, path: Path, context: int, limit: int | None) -> NDArray[np.int64]:
+    """The text's first `limit` whole windows, or as many as it has, one a row.
+
+    The text is tokenised as one string, but only as far as the windows reach.
+    """
+    text = read_text(path)
+    wanted = len(text) if limit is None else limit * context + _SPARE_TOKENS
+    length = 4 * wanted
+    while len(tokens := tokenizer(text[:length]).input_ids) < wanted and length < len(text):
+        length *= 2
+    if len(tokens) < context:
+        raise InputError(
+            f"{path} is too short: it has {len(tokens)} tokens, and one window takes {context}; "
+            "give a longer text or a smaller --context"
+        )
+    whole = np.array(tokens[: len(tokens) - len(tokens) % context], np.int64)
+    return whole.reshape(-1, context)[:limit]
