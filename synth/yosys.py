@@ -8,6 +8,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
+from blockspike.support.errors import ToolError
 from blockspike.support.processes import run_tool
 
 DEFAULT_TIMEOUT = 3600.0
@@ -33,6 +34,11 @@ def workspace(files: Mapping[str, str | Path]) -> Iterator[Path]:
 
     Scripts then mention only those names, so no user's path is ever parsed by a tool.
     """
+    if set(tempfile.gettempdir()) & set("\"';#"):
+        raise ToolError(
+            f"ABC cannot work in {tempfile.gettempdir()}; "
+            "set TMPDIR to a folder whose path has no quote, semicolon or #"
+        )
     with tempfile.TemporaryDirectory(prefix="blockspike-") as name:
         folder = Path(name)
         for file, content in files.items():
