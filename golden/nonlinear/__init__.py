@@ -1,0 +1,1 @@
+"""Softmax and elementwise functions by segmented lookup tables."""
