@@ -50,7 +50,9 @@ class Format:
             found = replace(found, exponent_bits=int(exponent_bits))
         if block_size is not None:
             if block_size not in BLOCK_SIZES:
-                raise InputError(f"a block holds 4, 8, 16, 32, 64 or 128 values, not {block_size!r}")
+                raise InputError(
+                    f"a block holds 4, 8, 16, 32, 64 or 128 values, not {block_size!r}"
+                )
             found = replace(found, block_size=int(block_size))
         return found
 
@@ -137,7 +139,9 @@ def _check_mantissa(name: str, m: int) -> None:
 def bbfp(m: int, o: int) -> Format:
     _check_mantissa(f"BBFP({m},{o})", m)
     if not 0 <= o < m:
-        raise InputError(f"BBFP({m},{o}): the overlap must be from 0 to {m - 1}, below the mantissa")
+        raise InputError(
+            f"BBFP({m},{o}): the overlap must be from 0 to {m - 1}, below the mantissa"
+        )
     return Format(f"bbfp{m}_{o}", m, range_bits=1, range_step=m - o, point=m - 1)
 
 

@@ -82,6 +82,20 @@ class Spec:
         """A few words for the module name, such as the number format."""
         return ""
 
+    def departures(self) -> dict[str, Any]:
+        """The fields that a user must give to get this design: those not at their default."""
+
+        def matters(field: dataclasses.Field[Any]) -> bool:
+            if getattr(self, field.name) == field.default:
+                return False
+            try:
+                return dataclasses.replace(self, **{field.name: field.default}) != self
+            except InputError:
+                return True
+
+        fields = [f for f in dataclasses.fields(self) if f.init]
+        return {f.name: getattr(self, f.name) for f in fields if matters(f)}
+
     @property
     def latency(self) -> int:
         """Cycles from the first accepted input beat to the first output beat, with no stalls.

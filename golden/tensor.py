@@ -38,7 +38,9 @@ class BlockTensor:
         is_nan = exponents == fmt.nan_exponent
         powers = exponents.astype(np.int32) - fmt.unit_bias
         suspect = (powers + fmt.magnitude_bits >= 128) & ~is_nan
-        peaks = np.abs(fmt.integers(codes[suspect])) * np.exp2(powers[suspect], dtype=float)[:, None]
+        peaks = (
+            np.abs(fmt.integers(codes[suspect])) * np.exp2(powers[suspect], dtype=float)[:, None]
+        )
         real = np.float64 if (peaks >= 2.0**128).any() else np.float32
         values = np.empty(codes.shape, real)
         for rows in chunks(codes):

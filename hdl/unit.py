@@ -14,7 +14,7 @@ from blockspike.golden.traffic import Traffic
 S = TypeVar("S", bound=Spec)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Unit(Generic[S]):
     name: str
     summary: str

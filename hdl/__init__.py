@@ -1,0 +1,1 @@
+"""Amaranth units, the catalogue and the Verilog emitter."""

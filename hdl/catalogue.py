@@ -1,0 +1,16 @@
+"""Every unit, by name."""
+
+from typing import Any
+
+from blockspike.hdl.linear import units as linear
+from blockspike.hdl.unit import Unit
+from blockspike.support.errors import InputError
+
+UNITS: dict[str, Unit[Any]] = {unit.name: unit for unit in (*linear.UNITS,)}
+
+
+def find_unit(name: str) -> Unit[Any]:
+    try:
+        return UNITS[name.lower().replace("-", "_")]
+    except KeyError:
+        raise InputError(f"unknown unit {name!r}; use one of {', '.join(UNITS)}") from None

@@ -1,0 +1,1 @@
+"""Benchmarks: each module measures the documented figures of one subject again."""

@@ -1,0 +1,30 @@
+import click
+
+from blockspike.golden.formats import MX_FORMATS
+from blockspike.hdl.catalogue import UNITS
+from blockspike.scripts.options import json_option, print_json
+
+_FORMATS = {
+    "bbfpM_O": "BBFP(M,O): 2 <= M <= 12, 0 <= O < M",
+    "bfpM": "Block floating point: 2 <= M <= 12",
+    **dict.fromkeys(MX_FORMATS, "OCP Microscaling"),
+}
+
+
+@click.command()
+@json_option
+def command(as_json: bool) -> None:
+    """List the units and number formats."""
+    if as_json:
+        units = {
+            name: {"summary": unit.summary, "parameters": unit.spec().parameters()}
+            for name, unit in UNITS.items()
+        }
+        print_json({"units": units, "formats": _FORMATS})
+        return
+    page = click.HelpFormatter(max_width=100)
+    with page.section("Units"):
+        page.write_dl([(name, unit.summary) for name, unit in UNITS.items()])
+    with page.section("Formats"):
+        page.write_dl(list(_FORMATS.items()))
+    click.echo(page.getvalue(), nl=False)
