@@ -123,7 +123,8 @@ def _scalars(group: str, tables: str, value: float, extra: str = "") -> str:
 
 
 def _input(name: str, capacitance: float, body: str = "") -> str:
-    return f"    pin ({name}) {{\n      direction : input; capacitance : {capacitance};\n{body}    }}\n"
+    attributes = f"      direction : input; capacitance : {capacitance};\n"
+    return f"    pin ({name}) {{\n{attributes}{body}    }}\n"
 
 
 def _cell(gate: _Gate, body: str, arcs: str) -> str:

@@ -1,5 +1,6 @@
 """Yosys in a child process, since an error in Yosys ends the process that hosts it."""
 
+import re
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,7 +9,6 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from blockspike.support.errors import ToolError
 from blockspike.support.processes import run_tool
 
 DEFAULT_TIMEOUT = 3600.0
@@ -34,12 +34,10 @@ def workspace(files: Mapping[str, str | Path]) -> Iterator[Path]:
 
     Scripts then mention only those names, so no user's path is ever parsed by a tool.
     """
-    if set(tempfile.gettempdir()) & set("\"';#"):
-        raise ToolError(
-            f"ABC cannot work in {tempfile.gettempdir()}; "
-            "set TMPDIR to a folder whose path has no quote, semicolon or #"
-        )
-    with tempfile.TemporaryDirectory(prefix="blockspike-") as name:
+    # Yosys hands ABC the folder's path unquoted, so a $TMPDIR with spaces or quotes will not do.
+    root = tempfile.gettempdir()
+    root = root if re.fullmatch(r"[\w/.+-]+", root) else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="blockspike-", dir=root) as name:
         folder = Path(name)
         for file, content in files.items():
             if isinstance(content, Path):
