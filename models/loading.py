@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -65,9 +66,15 @@ def model_digest(folder: Path) -> str:
     """A name for the content of a model's weights, settings and tokenizer."""
     parts: list[str | bytes] = []
     for path in sorted({path for pattern in _MODEL_FILES for path in folder.glob(pattern)}):
-        with path.open("rb") as stream:
-            parts += [path.name, hashlib.file_digest(stream, "sha256").digest()]
+        status = path.stat()
+        parts += [path.name, _file_digest(path.absolute(), status.st_ctime_ns, status.st_size)]
     return digest(*parts)
+
+
+@cache
+def _file_digest(path: Path, *_version: int) -> bytes:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").digest()
 
 
 def load_model(model: str | Path, kind: str = "AutoModelForCausalLM", **options: Any) -> Any:

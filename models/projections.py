@@ -1,8 +1,10 @@
 """Finding a module's linear layers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
@@ -24,6 +26,22 @@ class Projection:
         """A view of the weights shaped out x in, which GPT-2's Conv1D stores transposed."""
         weight = self.module.weight.detach()
         return weight.T if isinstance(self.module, Conv1D) else weight
+
+    def on_input(self, change: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        """Pass the layer's input through `change` on every call."""
+        hook = partial(_change_input, change)
+        self.module.register_forward_pre_hook(hook, with_kwargs=True)
+
+
+def _change_input(
+    change: Callable[[torch.Tensor], torch.Tensor],
+    _: nn.Module,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if args:
+        return (change(args[0]), *args[1:]), kwargs
+    return args, {name: change(value) for name, value in kwargs.items()}
 
 
 def find_projections(model: nn.Module, skip: Sequence[str] = ()) -> list[Projection]:
