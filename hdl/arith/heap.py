@@ -52,7 +52,7 @@ class BitHeap:
         for place in range(self._width):
             column = self._columns[place]
             if self._constant >> place & 1:
-                column.append(Plane(Const(-1, lanes), time=-1))
+                column.append(Plane(Const((1 << lanes) - 1, lanes), time=-1))
             height, step = sum(map(len, column)) // lanes, 0
             tall = lanes == 1 and target == 2
             while height > target:
