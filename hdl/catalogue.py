@@ -3,10 +3,17 @@
 from typing import Any
 
 from blockspike.hdl.linear import units as linear
+from blockspike.hdl.nonlinear import units as nonlinear
 from blockspike.hdl.unit import Unit
 from blockspike.support.errors import InputError
 
-UNITS: dict[str, Unit[Any]] = {unit.name: unit for unit in (*linear.UNITS,)}
+UNITS: dict[str, Unit[Any]] = {
+    unit.name: unit
+    for unit in (
+        *linear.UNITS,
+        *nonlinear.UNITS,
+    )
+}
 
 
 def find_unit(name: str) -> Unit[Any]:

@@ -45,18 +45,24 @@ def evaluate(
     return from_blocks(evaluate_rows(function, rows, spec, clamp), values.shape).view(np.float16)
 
 
-def as_rows(values: NDArray[Any], function: Function, spec: NonlinearSpec) -> Bits:
-    """FP16 bits, one row a softmax row or an elementwise block, padded to whole beats with -inf."""
+def padded_bits(values: NDArray[Any], lanes: int) -> Bits:
+    """FP16 bits, with the last axis padded to whole beats. -inf changes no other result."""
     with np.errstate(over="ignore"):
         bits = np.atleast_1d(values).astype(np.float16, copy=False).view(np.uint16)
-    length = bits.shape[-1]
+    if padding := -bits.shape[-1] % lanes:
+        widths = [(0, 0)] * (bits.ndim - 1) + [(0, padding)]
+        bits = np.pad(bits, widths, constant_values=MINUS_INFINITY)
+    return bits
+
+
+def as_rows(values: NDArray[Any], function: Function, spec: NonlinearSpec) -> Bits:
+    """Padded FP16 bits, with one row a softmax row or an elementwise block."""
+    length = np.atleast_1d(values).shape[-1]
     if function is SOFTMAX and length > spec.max_row:
         raise InputError(
             f"a row of {length} values is longer than --max-row {spec.max_row}; raise that limit"
         )
-    if padding := -length % spec.lanes:
-        widths = [(0, 0)] * (bits.ndim - 1) + [(0, padding)]
-        bits = np.pad(bits, widths, constant_values=MINUS_INFINITY)
+    bits = padded_bits(values, spec.lanes)
     return bits.reshape(-1, bits.shape[-1] if function is SOFTMAX and length else spec.lanes)
 
 
@@ -92,6 +98,14 @@ def _softmax(rows: NDArray[np.intp], spec: NonlinearSpec, clamp: bool) -> Bits:
     bits = _round_magnitudes(powers)
     bits[~(peaks[:, 0] < np.inf)] = NAN
     return bits
+
+
+def least_sum(spec: NonlinearSpec) -> int:
+    """The least that a row's maximum adds to the sum: it lies within the widest mantissa step."""
+    step = 1 << spec.geometry.position_bits - spec.mantissa_bits(SOFTMAX)
+    integers, exponents = results(SOFTMAX, True, spec.geometry)
+    terms = np.ldexp(integers, exponents + SUM_FRACTION_BITS)[:, :step]
+    return int(terms[integers[:, :step] > 0].min())
 
 
 @cache

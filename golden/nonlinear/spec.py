@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from blockspike.golden.formats import Format
+from blockspike.golden.nonlinear.entries import Entries, entries
 from blockspike.golden.nonlinear.functions import BUILT_IN, SOFTMAX, Function
 from blockspike.golden.nonlinear.tables import Geometry, signs, tables
 from blockspike.golden.spec import Spec, option
@@ -25,6 +26,11 @@ class NonlinearSpec(Spec):
         "all", "softmax, sigmoid, silu or gelu; several, with commas between; or all."
     )
     format: str = option("bbfp10_5", "Block format of the table's input: bbfpM_O or bfpM.")
+    exponent_bits: int = option(
+        5,
+        "Accepted as for other units; FP16 values give the same results with either.",
+        choices=(5, 8),
+    )
     lanes: int = option(
         16, "Values a beat, which form one block.", choices=(2, 4, 8, 16, 32, 64, 128)
     )
@@ -49,6 +55,7 @@ class NonlinearSpec(Spec):
 
     def validate(self) -> None:
         self.settle("custom", tuple(self.custom))
+        self.settle("exponent_bits", 5)
         self._settle_functions()
         fmt = Format.parse(self.format)
         if fmt.hidden_bit or fmt.twos_complement:
@@ -115,6 +122,52 @@ class NonlinearSpec(Spec):
     def row_beats(self) -> int:
         return -(-self.max_row // self.lanes)
 
+    @property
+    def entries(self) -> Entries:
+        return entries(self.functions, self.geometry)
+
+    @property
+    def word_entries(self) -> int:
+        """Table entries in one word of the outside memory."""
+        return min(16, 1 << self.address_bits)
+
+    @property
+    def table_words(self) -> int:
+        return (1 << self.address_bits) // self.word_entries
+
+    @property
+    def folded(self) -> bool:
+        """Whether the ROM holds level 0 alone, from which interpolation gives every other."""
+        return self.tables == "rom" and self.interpolate
+
+    @property
+    def maximum_stages(self) -> int:
+        """Registers in the comparator tree: one for every two levels, the row's own included."""
+        return (self.lanes.bit_length() - 1) // 2
+
+    @property
+    def sum_stages(self) -> int:
+        """Registers in the adder tree."""
+        return 1 + (self.lanes > 16)
+
+    @property
+    def maximum_wait(self) -> int:
+        """Cycles from a row's last beat to its maximum."""
+        return max(self.maximum_stages + 1, 2)
+
+    @property
+    def reciprocal_wait(self) -> int:
+        """Cycles from a row's last exponentials to the reciprocal of their sum."""
+        return self.sum_stages + 2
+
+    @property
+    def latency(self) -> int:
+        """For one value of the first function; an outside memory answers in the next cycle."""
+        cycles = 5 + (not self.folded)
+        if self.has_softmax:
+            cycles += self.reciprocal_wait + (0 if self.given_maximum else self.maximum_wait)
+        return cycles + (self.table_words + 2 if self.tables == "loaded" else 0)
+
     def parameters(self) -> dict[str, Any]:
         described = super().parameters()
         if custom := [function for function in self.custom if function in self.functions]:
@@ -138,4 +191,12 @@ class NonlinearSpec(Spec):
 
     def facts(self) -> dict[str, Any]:
         codes = {function.name: code for code, function in enumerate(self.functions)}
-        return {"values_per_cycle": self.lanes, "function_codes": codes}
+        facts: dict[str, Any] = {"values_per_cycle": self.lanes, "function_codes": codes}
+        if self.tables == "loaded":
+            facts["table_image"] = {
+                "sides": [f"{f.name} {'-' if minus else '+'}" for f, minus in self.entries.sides],
+                "levels": self.geometry.last_level + 1,
+                "words_per_table": self.table_words,
+                "entry_bits": self.entries.widths,
+            }
+        return facts

@@ -1,0 +1,1 @@
+"""The nonlinear unit and its stages."""

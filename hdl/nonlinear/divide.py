@@ -1,0 +1,169 @@
+"""Softmax's second pass: the adder tree, and one reciprocal for each row's sum."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth.lib import data, memory, stream, wiring
+
+from blockspike.golden.nonlinear.entries import Entries, entries
+from blockspike.golden.nonlinear.functions import SOFTMAX
+from blockspike.golden.nonlinear.model import least_sum, reciprocals
+from blockspike.golden.nonlinear.spec import (
+    RECIPROCAL_ADDRESS_BITS,
+    RECIPROCAL_BITS,
+    SUM_FRACTION_BITS,
+    NonlinearSpec,
+)
+from blockspike.hdl.nonlinear.buffers import hold_rows
+from blockspike.hdl.nonlinear.stage import (
+    Stage,
+    ends_group,
+    findings,
+    named,
+    result,
+    tag,
+)
+from blockspike.hdl.streams import Pipeline, beats, delay, lanes, register
+
+
+def exp_entries(spec: NonlinearSpec) -> Entries:
+    """Exponentials alone have narrower fields than all the functions' results together."""
+    return entries((SOFTMAX,), spec.geometry)
+
+
+def power_fields(spec: NonlinearSpec) -> dict[str, Any]:
+    return {"powers": lanes(result(exp_entries(spec)), spec.lanes)}
+
+
+def sum_leads(spec: NonlinearSpec) -> range:
+    """Where the leading one of a row's sum can stand."""
+    exp = exp_entries(spec)
+    term_bits = exp.result_bits + exp.top + SUM_FRACTION_BITS
+    sum_bits = term_bits + (spec.row_beats * spec.lanes - 1).bit_length()
+    return range(least_sum(spec).bit_length() - 1, sum_bits)
+
+
+def reciprocal(spec: NonlinearSpec) -> data.StructLayout:
+    """1 / sum: a significand below its hidden one, and the index of the sum's lead."""
+    lead = range(len(sum_leads(spec)))
+    return data.StructLayout(
+        {"fraction": RECIPROCAL_BITS - 1, "lead": lead, "invalid": 1, "error": 1}
+    )
+
+
+class SumReciprocal(wiring.Component):
+    """The reciprocal of the sum of each group of beats."""
+
+    def __init__(self, spec: NonlinearSpec) -> None:
+        self.spec = spec
+        takes = beats(**power_fields(spec), findings=findings(spec), error=1, last=1)
+        super().__init__(
+            {"i": wiring.In(takes), "o": wiring.Out(stream.Signature(reciprocal(spec)))}
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        spec, beat = self.spec, self.i.payload
+        width, depth = sum_leads(spec).stop, spec.sum_stages
+        tip = stream.Signature(0).create(path=("tip",))
+        pipeline = Pipeline(m, self.i, tip, depth + 1)
+        advance = pipeline.advance
+
+        words = [self._term(m, lane, power) for lane, power in enumerate(beat.powers)]
+        for stage in range(1, depth + 1):
+            groups = [words[k : k + 8] for k in range(0, len(words), 8)] if stage == 1 else [words]
+            words = [
+                register(m, word, advance, f"partial{k}_{half}_s{stage}")
+                for k, group in enumerate(groups)
+                for half, word in enumerate(_carry_save(m, f"tree{stage}_{k}", group, width))
+            ]
+        found, error, last = (
+            delay(m, beat[field], advance, depth, field) for field in ("findings", "error", "last")
+        )
+        total = Signal(width, reset_less=True)
+        seen = Signal(findings(spec), reset_less=True)
+        refused = Signal(reset_less=True)
+        closed = Signal(init=1)
+        a, b = _carry_save(m, "running", [*words, Mux(closed, 0, total)], width)
+        with m.If(advance & pipeline.valid[depth]):
+            m.d.sync += [
+                total.eq(a + b),
+                seen.eq(Mux(closed, 0, seen) | found.as_value()),
+                refused.eq(error),
+                closed.eq(last),
+            ]
+        self._invert(m, total)
+        if spec.given_maximum:
+            refused = refused | ~seen.invalid & (seen.above_maximum | ~seen.at_maximum)
+        m.d.comb += [
+            tip.ready.eq(self.o.ready | ~closed),
+            self.o.valid.eq(tip.valid & closed),
+            self.o.payload.invalid.eq(seen.invalid),
+            self.o.payload.error.eq(refused),
+        ]
+        return m
+
+    def _term(self, m: Module, lane: int, power: Any) -> Value:
+        scale = exp_entries(self.spec).top + SUM_FRACTION_BITS
+        return named(m, f"term{lane}", power.magnitude.shift_left(scale) >> power.shift)
+
+    def _invert(self, m: Module, total: Value) -> None:
+        leads = sum_leads(self.spec)
+        lead: Any = 0
+        address: Any = 0
+        for index, bit in enumerate(leads):
+            leading = total[bit] & ~total[bit + 1 :].any()
+            lead |= Mux(leading, index, 0)
+            address |= Mux(leading, total[bit - RECIPROCAL_ADDRESS_BITS : bit], 0)
+        fractions = (reciprocals() - (1 << RECIPROCAL_BITS - 1)).tolist()
+        m.submodules.rom = rom = memory.Memory(
+            shape=RECIPROCAL_BITS - 1, depth=len(fractions), init=fractions
+        )
+        port = rom.read_port(domain="comb")
+        m.d.comb += [
+            port.addr.eq(address),
+            self.o.payload.fraction.eq(port.data),
+            self.o.payload.lead.eq(lead),
+        ]
+
+
+def _carry_save(m: Module, name: str, words: list[Value], width: int) -> list[Value]:
+    """Two words with the same sum as `words`."""
+    words = list(words)
+    for step in range(len(words) - 2):
+        a, b, c = words[:3]
+        either = named(m, f"{name}_either{step}", a ^ b)
+        words[:3] = []
+        words.append(named(m, f"{name}_sum{step}", either ^ c))
+        words.append(named(m, f"{name}_carry{step}", Cat(0, a & b | either & c)[:width]))
+    return words
+
+
+class RowDivider(Stage):
+    """Gives each beat of exponentials again, with the reciprocal of its row's sum."""
+
+    def __init__(self, spec: NonlinearSpec) -> None:
+        takes = {**power_fields(spec), "findings": findings(spec)}
+        gives = {**power_fields(spec), "reciprocal": reciprocal(spec)}
+        super().__init__(spec, takes, gives)
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        spec, beat, out = self.spec, self.i.payload, self.o.payload
+        m.submodules.adder = adder = SumReciprocal(spec)
+        waiting = Signal(data.StructLayout({**power_fields(spec), "tag": tag(spec)}))
+        kept, inverse = hold_rows(m, spec, self.i, waiting, adder, spec.reciprocal_wait, self.o)
+        m.d.comb += [
+            waiting.powers.eq(beat.powers),
+            waiting.tag.last.eq(beat.tag.last),
+            waiting.tag.error.eq(beat.tag.error),
+            adder.i.payload.powers.eq(beat.powers),
+            adder.i.payload.findings.eq(beat.findings),
+            adder.i.payload.error.eq(beat.tag.error),
+            adder.i.payload.last.eq(ends_group(spec, waiting.tag)),
+            out.powers.eq(kept.powers),
+            out.reciprocal.eq(inverse),
+            out.tag.last.eq(kept.tag.last),
+            out.tag.error.eq(inverse.error),
+        ]
+        return m
