@@ -1,0 +1,1 @@
+"""Sweeps: jobs, their cache, and the report."""

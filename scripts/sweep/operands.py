@@ -1,0 +1,106 @@
+"""The data that energy and rounding error are measured under: a model's, or synthetic."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from blockspike.golden.emulation import emulate
+from blockspike.golden.formats import Format
+from blockspike.golden.rounding import Floats
+from blockspike.models.capture import capture
+from blockspike.models.loading import model_digest, model_folder
+from blockspike.models.text import read_text
+from blockspike.scripts.sweep.cache import source_digest
+from blockspike.support.errors import InputError
+from blockspike.support.files import cached_folder, digest
+
+TILES, TOKENS, OUTPUTS, DEPTH = 8, 64, 32, 128
+_ARRAYS = ("weights", "inputs", "scores", "activations")
+
+
+@dataclass(frozen=True, eq=False)
+class Operands:
+    source: str
+    #: A tile from each of several linear layers: TILES x OUTPUTS x DEPTH.
+    weights: Floats
+    #: What those tiles multiply: TILES x TOKENS x DEPTH.
+    inputs: Floats
+    #: Rows of attention scores, TOKENS long, and rows of a SiLU's or GELU's inputs.
+    scores: Floats
+    activations: Floats
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(*(getattr(self, name).tobytes() for name in _ARRAYS))
+
+    def product_error(self, fmt: Format) -> float:
+        """The relative RMS error of a tile's matrix product, averaged over the tiles."""
+        exact = self.inputs @ self.weights.mT
+        inputs, weights = (emulate(x, fmt, "nearest-even") for x in (self.inputs, self.weights))
+        error = np.linalg.norm(inputs @ weights.mT - exact, axis=(1, 2))
+        return float(np.mean(error / np.linalg.norm(exact, axis=(1, 2)).clip(1e-30)))
+
+
+def load_operands(model: str | None, text: Path | None) -> Operands:
+    if (model is None) != (text is None):
+        raise InputError("--model and --text go together; give both or neither")
+    return model_operands(model, text) if model and text else synthetic_operands()
+
+
+def synthetic_operands() -> Operands:
+    rng = np.random.default_rng(0)
+    arrays = (
+        rng.normal(0, 0.1, (TILES, OUTPUTS, DEPTH)),
+        rng.standard_t(4, (TILES, TOKENS, DEPTH)),
+        rng.normal(0, 2, (TILES * TOKENS, TOKENS)),
+        rng.normal(0, 1, (TILES * TOKENS, TOKENS)),
+    )
+    source = "synthetic data (normal weights, Student-t activations)"
+    return Operands(source, *(array.astype(np.float32) for array in arrays))
+
+
+def model_operands(model: str, text: Path) -> Operands:
+    """Tiles from layers spread evenly through a model, as it reads the start of a text."""
+    code = source_digest("scripts/sweep/operands.py", "models/capture.py")
+    key = digest(read_text(text), model_digest(model_folder(model)), code)
+    folder = cached_folder("operands", key, lambda new: _capture(model, text, new))
+    arrays = (np.load(folder / f"{name}.npy") for name in _ARRAYS)
+    return Operands(f"tensors of {model_name(model)} on {text.name}", *arrays)
+
+
+def model_name(model: str) -> str:
+    """A hub name as given, but a folder without the path to it."""
+    return Path(model).resolve().name if Path(model).is_dir() else model
+
+
+def _capture(model: str, text: Path, folder: Path) -> None:
+    # The later half of the tokens have at least TOKENS keys that are not masked.
+    kept = capture(model, text, tokens=2 * TOKENS)
+    names = list(kept.inputs)
+    layers = [names[index] for index in np.linspace(0, len(names) - 1, TILES, dtype=int)]
+    rng = np.random.default_rng(0)
+
+    def rows(arrays: list[Floats], what: str) -> Floats:
+        if not arrays:
+            raise InputError(f"cannot find {what} in {model}; use another model, or none")
+        joined = np.concatenate([_filled(x.reshape(-1, x.shape[-1]), None, TOKENS) for x in arrays])
+        return joined[rng.integers(len(joined), size=TILES * TOKENS)]
+
+    # A ReLU model has no SiLU or GELU, and its layers' inputs are the nearest thing.
+    activations = kept.activation_inputs or list(kept.inputs.values())
+    arrays = (
+        [_filled(kept.weights[name], OUTPUTS, DEPTH) for name in layers],
+        [_filled(kept.inputs[name][TOKENS:], TOKENS, DEPTH) for name in layers],
+        rows([scores[:, TOKENS:] for scores in kept.scores], "a softmax"),
+        rows(activations, "an activation"),
+    )
+    for name, array in zip(_ARRAYS, arrays, strict=True):
+        np.save(folder / f"{name}.npy", np.array(array, np.float32))
+
+
+def _filled(matrix: Floats, rows: int | None, columns: int) -> Floats:
+    """The top left corner, repeated if the matrix is smaller."""
+    kept = matrix.take(np.arange(columns), axis=1, mode="wrap")
+    return kept if rows is None else kept.take(np.arange(rows), axis=0, mode="wrap")

@@ -1,0 +1,135 @@
+"""Runs points in parallel, here or on a Dask cluster. A failed point loses no other."""
+
+import multiprocessing
+import os
+import signal
+import sys
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from blockspike.scripts.sweep.cache import Record, cached_record, generator_digest, stored_record
+from blockspike.scripts.sweep.jobs import Flow, measure
+from blockspike.scripts.sweep.points import Point
+from blockspike.support.errors import BlockspikeError, ToolError
+
+_CONNECT_SECONDS = 10
+
+#: A point's costs, or under `error` why it has none, in the order in which points finish.
+Finished = Generator[tuple[Point, Record], None, None]
+
+
+def run_points(
+    points: Sequence[Point], flow: Flow, *, jobs: int | None = None, scheduler: str | None = None
+) -> list[Record]:
+    """Each point's record. Good ones are cached as they finish, so a stopped run resumes."""
+    records = {point: stored_record("points", flow.key(point)) or {} for point in points}
+    if todo := [point for point in points if not records[point]]:
+        finished = _on_cluster(todo, flow, scheduler) if scheduler else _here(todo, flow, jobs)
+        with closing(finished), closing(_with_progress(finished, len(todo), len(points))) as shown:
+            for point, record in shown:
+                records[point] = record
+                if "error" not in record:
+                    cached_record("points", flow.key(point), record.copy)
+    return [
+        {"unit": point.unit, "format": point.format, "settings": point.settings, **records[point]}
+        for point in points
+    ]
+
+
+def _attempt(point: Point, flow: Flow, generator: str) -> Record:
+    try:
+        if generator != generator_digest():
+            raise ToolError("the worker runs another version of blockspike; install the same one")
+        return measure(point, flow)
+    except BlockspikeError as error:
+        return {"error": str(error)}
+    except Exception as error:  # even a bug must not cost the other points
+        return {"error": f"{type(error).__name__}: {error}"}
+
+
+def _child(reply: Connection, work: Callable[..., Record], *arguments: Any) -> None:
+    # The parent decides when to stop. Leaving by an exception ends this child's tools too.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    reply.send(work(*arguments))
+
+
+def _here(points: Sequence[Point], flow: Flow, jobs: int | None) -> Finished:
+    """A process for each point: a shared pool would fail whole if one were killed."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    waiting = list(points)
+    running: dict[Any, tuple[Point, Any]] = {}
+    try:
+        while waiting or running:
+            while waiting and len(running) < (jobs or cores):
+                point = waiting.pop(0)
+                answer, reply = context.Pipe(duplex=False)
+                arguments = (reply, _attempt, point, flow, generator_digest())
+                child = context.Process(target=_child, args=arguments)
+                child.start()
+                running[answer] = point, child
+                reply.close()
+            for ready in wait(list(running)):
+                yield _collect(ready, *running.pop(ready))
+    finally:
+        for _, child in running.values():
+            child.terminate()
+        for _, child in running.values():
+            child.join()
+
+
+def _collect(answer: Any, point: Point, child: Any) -> tuple[Point, Record]:
+    try:
+        with answer:
+            return point, answer.recv()
+    except EOFError:
+        return point, {"error": "its process was killed, perhaps out of memory; try fewer --jobs"}
+    finally:
+        child.join()
+
+
+def _on_cluster(points: Sequence[Point], flow: Flow, scheduler: str) -> Finished:
+    try:
+        from distributed import Client, as_completed
+    except ImportError:
+        raise ToolError("--scheduler needs Dask: pip install 'blockspike[cluster]'") from None
+    try:
+        client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ToolError(
+            f"cannot reach a Dask scheduler at {scheduler}: {error}. Give tcp://HOST:PORT"
+        ) from None
+    with client:
+        # Each job carries its own copy of the flow, so it can be rerun if a worker is lost.
+        futures = {
+            client.submit(_attempt, point, flow, generator_digest(), pure=False): point
+            for point in points
+        }
+        for future in as_completed(futures, loop=client.loop):
+            try:
+                record = future.result()
+            except Exception as error:
+                record = {"error": f"the cluster lost the job: {type(error).__name__}: {error}"}
+            yield futures[future], record
+
+
+def _with_progress(finished: Finished, todo: int, total: int) -> Finished:
+    """A bar on a terminal; in a log, a line for each point."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("Measuring", total=total, completed=total - todo)
+        for done, (point, record) in enumerate(finished, total - todo + 1):
+            if total > 1 and ("error" in record or not console.is_terminal):
+                console.print(f"[{done}/{total}] {point}{': failed' * ('error' in record)}")
+            bar.advance(task)
+            yield point, record
