@@ -6,7 +6,7 @@ import click
 from blockspike.golden.formats import bbfp
 from blockspike.hdl.catalogue import UNITS
 from blockspike.scripts.options import json_option, print_json
-from blockspike.scripts.sweep.accuracy import Benchmark
+from blockspike.scripts.sweep.accuracy import Arithmetic, Benchmark
 from blockspike.scripts.sweep.columns import print_table
 from blockspike.scripts.sweep.options import (
     check_writable,
@@ -74,7 +74,7 @@ def command(
     for record, fmt in zip(records, formats, strict=True):
         if "error" in record:
             raise ToolError(f"{unit} {fmt}: {record['error']}")
-        record |= benchmark.scores(fmt)
+        record |= benchmark.scores(Arithmetic(fmt, fmt))
     choice = {"version": 1, **choose_overlap(records, weight)}
     choice |= {"library": flow.library.name, "benchmark": described}
 

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -67,12 +66,13 @@ def command(
     With a model and a text, each format also gets a perplexity. The exit status is 1 if a point
     failed; the files then hold all the others.
     """
-    chosen = parse_formats(split_list(formats))
-    points, skipped = plan_points(chosen, split_list(units), assignments)
+    points, skipped = plan_points(
+        parse_formats(split_list(formats)), split_list(units), assignments
+    )
     check_writable(out)
-    flow = replace(make_flow(**settings), operands=load_operands(model, text))
+    flow, operands = make_flow(**settings), load_operands(model, text)
     benchmark = Benchmark(model, text, windows, context) if model and text else None
-    results = sweep(chosen, points, flow, benchmark, jobs=jobs, scheduler=scheduler)
+    results = sweep(points, flow, operands, benchmark, jobs=jobs, scheduler=scheduler)
     results["skipped"] = skipped
     paths = write_results(results, out)
     if as_json:

@@ -6,8 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from blockspike.golden.emulation import emulate
-from blockspike.golden.formats import Format
 from blockspike.golden.rounding import Floats
 from blockspike.models.capture import capture
 from blockspike.models.loading import model_digest, model_folder
@@ -34,13 +32,6 @@ class Operands:
     @cached_property
     def digest(self) -> str:
         return digest(*(getattr(self, name).tobytes() for name in _ARRAYS))
-
-    def product_error(self, fmt: Format) -> float:
-        """The relative RMS error of a tile's matrix product, averaged over the tiles."""
-        exact = self.inputs @ self.weights.mT
-        inputs, weights = (emulate(x, fmt, "nearest-even") for x in (self.inputs, self.weights))
-        error = np.linalg.norm(inputs @ weights.mT - exact, axis=(1, 2))
-        return float(np.mean(error / np.linalg.norm(exact, axis=(1, 2)).clip(1e-30)))
 
 
 def load_operands(model: str | None, text: Path | None) -> Operands:

@@ -67,6 +67,8 @@ def plan_points(
             skipped += refused
             if len(points) > MAX_POINTS:
                 raise InputError(f"a sweep has at most {MAX_POINTS} points; give fewer values")
+    if not points:
+        raise InputError(skipped[0]["reason"])
     return list(points.values()), skipped
 
 

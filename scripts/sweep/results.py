@@ -3,12 +3,13 @@
 import csv
 import io
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 
-from blockspike.golden.formats import Format
-from blockspike.scripts.sweep.accuracy import Benchmark, format_records
+from blockspike.scripts.sweep.accuracy import Arithmetic, Benchmark, accuracy_records
 from blockspike.scripts.sweep.cache import Record
 from blockspike.scripts.sweep.jobs import Flow
+from blockspike.scripts.sweep.operands import Operands
 from blockspike.scripts.sweep.points import Point
 from blockspike.scripts.sweep.runner import run_points
 from blockspike.synth.area import ABC_SCRIPTS
@@ -20,40 +21,38 @@ COSTS = {"area": "area_um2", "energy": "energy_pj", "bits": "bits_per_value"}
 
 
 def sweep(
-    formats: Sequence[Format],
     points: Sequence[Point],
     flow: Flow,
+    operands: Operands,
     benchmark: Benchmark | None = None,
     *,
     jobs: int | None = None,
     scheduler: str | None = None,
 ) -> Record:
-    """Every point's costs beside its format's accuracy. A point that fails has only an `error`."""
+    """Every point's costs beside its accuracy. A point that fails has only an `error`."""
     described = benchmark.describe() if benchmark else None
-    costs = run_points(points, flow, jobs=jobs, scheduler=scheduler)
-    accuracies = {r["format"]: r for r in format_records(formats, flow.operands, benchmark)}
+    costs = run_points(points, replace(flow, operands=operands), jobs=jobs, scheduler=scheduler)
+    kinds = [Arithmetic.of(point) for point in points]
+    accuracies = accuracy_records([kind for kind in kinds if kind], operands, benchmark)
+    for cost, kind in zip(costs, kinds, strict=True):
+        if kind and "error" not in cost:
+            cost |= {k: v for k, v in accuracies[kind].items() if k not in ("format", "error")}
     results = {
         "version": RESULTS_VERSION,
         "tools": {"blockspike": version("blockspike"), "yosys": yosys_version()},
         "library": flow.library.name,
         "script": "; ".join(ABC_SCRIPTS[flow.script]),
         "map_memories": flow.map_memories,
-        "operands": flow.operands.source if flow.operands else None,
+        "operands": operands.source,
         "benchmark": described,
         "formats": list(accuracies.values()),
-        "points": [_joined(cost, accuracies.get(cost["format"], {})) for cost in costs],
+        "points": costs,
     }
     for rivals in groups(results).values():
         fronts = {word: pareto_front(rivals, key, loss_key(results)) for word, key in COSTS.items()}
         for point in rivals:
             point["pareto"] = ", ".join(word for word, front in fronts.items() if point in front)
     return results
-
-
-def _joined(cost: Record, accuracy: Record) -> Record:
-    if "error" in cost:
-        return cost
-    return cost | {key: value for key, value in accuracy.items() if key != "error"}
 
 
 def loss_key(results: Record) -> str:

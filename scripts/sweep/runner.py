@@ -4,11 +4,12 @@ import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+from blockspike.scripts.progress import progress_bars
 from blockspike.scripts.sweep.cache import Record, cached_record, generator_digest, stored_record
 from blockspike.scripts.sweep.jobs import Flow, measure
 from blockspike.scripts.sweep.points import Point
@@ -27,11 +28,13 @@ def run_points(
     records = {point: stored_record("points", flow.key(point)) or {} for point in points}
     if todo := [point for point in points if not records[point]]:
         finished = _on_cluster(todo, flow, scheduler) if scheduler else _here(todo, flow, jobs)
-        with closing(finished), closing(_with_progress(finished, len(todo), len(points))) as shown:
-            for point, record in shown:
+        with closing(finished), progress_bars() as report:
+            report("designs", len(points) - len(todo), len(points))
+            for done, (point, record) in enumerate(finished, len(points) - len(todo) + 1):
                 records[point] = record
                 if "error" not in record:
                     cached_record("points", flow.key(point), record.copy)
+                report("designs", done, len(points))
     return [
         {"unit": point.unit, "format": point.format, "settings": point.settings, **records[point]}
         for point in points
@@ -49,11 +52,11 @@ def _attempt(point: Point, flow: Flow, generator: str) -> Record:
         return {"error": f"{type(error).__name__}: {error}"}
 
 
-def _child(reply: Connection, work: Callable[..., Record], *arguments: Any) -> None:
+def _child(parent: Connection) -> None:
     # The parent decides when to stop. Leaving by an exception ends this child's tools too.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    reply.send(work(*arguments))
+    parent.send(_attempt(*parent.recv()))
 
 
 def _here(points: Sequence[Point], flow: Flow, jobs: int | None) -> Finished:
@@ -67,12 +70,13 @@ def _here(points: Sequence[Point], flow: Flow, jobs: int | None) -> Finished:
         while waiting or running:
             while waiting and len(running) < (jobs or cores):
                 point = waiting.pop(0)
-                answer, reply = context.Pipe(duplex=False)
-                arguments = (reply, _attempt, point, flow, generator_digest())
-                child = context.Process(target=_child, args=arguments)
+                ours, theirs = context.Pipe()
+                child = context.Process(target=_child, args=(theirs,))
                 child.start()
-                running[answer] = point, child
-                reply.close()
+                running[ours] = point, child
+                theirs.close()
+                with suppress(ConnectionError):  # `_collect` reports an early death
+                    ours.send((point, flow, generator_digest()))
             for ready in wait(list(running)):
                 yield _collect(ready, *running.pop(ready))
     finally:
@@ -86,7 +90,7 @@ def _collect(answer: Any, point: Point, child: Any) -> tuple[Point, Record]:
     try:
         with answer:
             return point, answer.recv()
-    except EOFError:
+    except (EOFError, ConnectionError):
         return point, {"error": "its process was killed, perhaps out of memory; try fewer --jobs"}
     finally:
         child.join()
@@ -115,21 +119,3 @@ def _on_cluster(points: Sequence[Point], flow: Flow, scheduler: str) -> Finished
             except Exception as error:
                 record = {"error": f"the cluster lost the job: {type(error).__name__}: {error}"}
             yield futures[future], record
-
-
-def _with_progress(finished: Finished, todo: int, total: int) -> Finished:
-    """A bar on a terminal; in a log, a line for each point."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("Measuring", total=total, completed=total - todo)
-        for done, (point, record) in enumerate(finished, total - todo + 1):
-            if total > 1 and ("error" in record or not console.is_terminal):
-                console.print(f"[{done}/{total}] {point}{': failed' * ('error' in record)}")
-            bar.advance(task)
-            yield point, record

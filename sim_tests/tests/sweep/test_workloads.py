@@ -1,0 +1,69 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from blockspike.hdl.catalogue import find_unit
+from blockspike.hdl.emit import emit
+from blockspike.scripts.sweep.accuracy import Arithmetic
+from blockspike.scripts.sweep.jobs import Flow, measure
+from blockspike.scripts.sweep.operands import synthetic_operands
+from blockspike.scripts.sweep.points import Point, parse_formats, plan_points
+from blockspike.scripts.sweep.workloads import WORKLOADS
+from blockspike.sim_tests.harness.activity import record_activity
+from blockspike.support.errors import VerificationError
+from blockspike.synth.area import synthesize
+from blockspike.synth.library import load_library
+from blockspike.synth.netlist import Netlist
+
+OPERANDS = synthetic_operands()
+SMALL = {
+    "encoder": {"lanes": 4, "input_type": "bf16"},
+    "dot_core": {"lanes": 3},
+    "dot": {"lanes": 4, "format": "bfp3"},
+    "array": {"style": "systolic", "format": "bfp3", "rows": 4, "columns": 2},
+    "nonlinear": {"function": "softmax", "lanes": 2, "max_row": 8, "tables": "loaded"},
+}
+
+
+def energy(name, operands, **settings):
+    point = Point(name, find_unit(name).spec(**settings))
+    return measure(point, Flow(load_library(), verify=False, operands=operands))
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_each_units_netlist_matches_its_model_under_its_workload(name):
+    record = energy(name, OPERANDS, **SMALL.get(name, {}))
+    assert record["switching_pj"] > record["leakage_pj"] > 0
+    assert (record["clock_pj"] > 0) == (record["flops"] > 0)
+
+
+def test_energy_follows_the_data():
+    silent = replace(OPERANDS, inputs=np.zeros_like(OPERANDS.inputs))
+    busy, idle = energy("mac", OPERANDS), energy("mac", silent)
+    assert idle["switching_pj"] < 0.7 * busy["switching_pj"]
+    assert idle["clock_pj"] == busy["clock_pj"]
+
+
+def test_a_wrong_netlist_gets_no_energy():
+    unit = find_unit("dot_core")
+    spec = unit.spec(lanes=1)
+    design = emit(unit, spec)
+    netlist = Netlist(synthesize(design.verilog.replace(" ^ ", " | "), design.top))
+    with pytest.raises(VerificationError, match="wrong beat"):
+        record_activity(unit, spec, design, netlist, WORKLOADS["dot_core"].traffic(spec, OPERANDS))
+
+
+@pytest.mark.parametrize(
+    ("unit", "setting", "name", "worse"),
+    [
+        ("encoder", "rounding=truncate", "bbfp4_2, truncate", True),
+        ("array", "rows=4", "bbfp4_2, blocks of 4", False),
+        ("dot", "activations_format=mxint8", "bbfp4_2, mxint8 activations", False),
+    ],
+)
+def test_accuracy_follows_the_points_settings(unit, setting, name, worse):
+    formats = parse_formats(["bbfp4_2"])
+    plain, changed = (Arithmetic.of(plan_points(formats, [unit], s)[0][0]) for s in ([], [setting]))
+    assert (str(plain), str(changed)) == ("bbfp4_2", name)
+    assert (changed.product_error(OPERANDS) > plain.product_error(OPERANDS)) == worse
