@@ -5,7 +5,7 @@ from typing import Any
 from amaranth import Shape
 from amaranth.lib import data, wiring
 
-#: Names of the bits inside a port's elements, by field: {"a": {"sign": (5, 5), ...}}.
+#: Names of the bits inside elements, by port or field: {"a": {"sign": (5, 5), ...}}.
 ElementFields = dict[str, dict[str, tuple[int, int]]]
 
 
@@ -16,7 +16,7 @@ def port_name(default: str) -> str:
 
 def describe_ports(component: wiring.Component) -> dict[str, dict[str, Any]]:
     """The manifest's `ports`. Lane k of an array port is at bit k * lane_bits."""
-    element_fields: ElementFields = getattr(component, "element_fields", {})
+    named_bits: ElementFields = getattr(component, "element_fields", {})
     ports: dict[str, dict[str, Any]] = {}
     for path, member, _ in component.signature.flatten(component):
         direction = "input" if member.flow == wiring.In else "output"
@@ -30,15 +30,15 @@ def describe_ports(component: wiring.Component) -> dict[str, dict[str, Any]]:
             name = port_name(f"{stream}_{field}") if len(path) > 1 else field
             if Shape.cast(shape).width:
                 ports[name] = {"direction": direction, "stream": stream, "field": field}
-                ports[name] |= _layout(shape, field, element_fields)
+                ports[name] |= _layout(shape, field, named_bits.get(name) or named_bits.get(field))
     return dict(sorted(ports.items(), key=lambda item: "stream" in item[1]))
 
 
-def _layout(shape: Any, field: str, element_fields: ElementFields) -> dict[str, Any]:
+def _layout(shape: Any, field: str, element_fields: Any) -> dict[str, Any]:
     is_array = isinstance(shape, data.ArrayLayout)
     element = Shape.cast(shape.elem_shape if is_array else shape)
     layout: dict[str, Any] = {"width": Shape.cast(shape).width, "signed": element.signed}
     if is_array:
         layout |= {"lanes": shape.length, "lane_bits": element.width}
-    bits = element_fields.get(field, {field: (element.width - 1, 0)})
+    bits = element_fields or {field: (element.width - 1, 0)}
     return layout | {"bits": {name: list(span) for name, span in bits.items()}}

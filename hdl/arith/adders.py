@@ -7,7 +7,8 @@ from operator import and_, or_, xor
 
 from blockspike.hdl.arith.timeline import AND, AND_OR, XOR, Plane, Timeline
 
-K=eval(os.environ.get("KN","{}"))
+K = eval(os.environ.get("KN", "{}"))
+
 
 def half_adder(line: Timeline, name: str, a: Plane, b: Plane) -> tuple[Plane, Plane]:
     (x, y), start, stage = line.meet(XOR, a, b)
@@ -27,9 +28,11 @@ def full_adder(
     differ = line.wire(f"{name}_differ", x ^ y).bits
     total = line.wire(f"{name}_sum", differ ^ z, middle + XOR, stage)
     if quick:
-        ready = start + max(AND - head_start, 0) + K.get('tc',AND_OR)
+        ready = start + max(AND - head_start, 0) + K.get("tc", AND_OR)
         return total, line.wire(f"{name}_carry", x & y | (x | y) & z, ready, stage)
-    return total, line.wire(f"{name}_carry", differ & z | ~differ & x, middle + K.get('tc',AND_OR), stage)
+    return total, line.wire(
+        f"{name}_carry", differ & z | ~differ & x, middle + K.get("tc", AND_OR), stage
+    )
 
 
 def prefix_adder(

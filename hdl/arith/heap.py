@@ -10,7 +10,7 @@ from blockspike.hdl.arith.adders import full_adder, half_adder, prefix_adder, K
 from blockspike.hdl.arith.timeline import Plane, Timeline
 
 # The last adders of a tall column are few and all on the longest path, so speed is cheap there.
-_QUICK_HEIGHT = K.get('top',12)
+_QUICK_HEIGHT = K.get("top", 12)
 
 
 class BitHeap:
@@ -65,7 +65,9 @@ class BitHeap:
                 else:
                     count = max(min(len(column[0]) // lanes // 3, (height - target) // 2), 1)
                     a, b, c = (self._take(column, count) for _ in range(3))
-                    quick = tall and height <= _QUICK_HEIGHT or (lanes>1 and place in K.get('lq',()))
+                    quick = (
+                        tall and height <= _QUICK_HEIGHT or (lanes > 1 and place in K.get("lq", ()))
+                    )
                     total, carry = full_adder(self._line, name, a, b, c, quick=quick)
                     height -= 2 * count
                 column.append(total)

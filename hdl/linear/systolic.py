@@ -1,0 +1,117 @@
+"""The paper's array: a grid of PEs. Activations move right and partial sums move down."""
+
+from typing import Any
+
+from amaranth import Cat, Const, Module, Signal, Value, signed
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from blockspike.golden.linear.array import ArraySpec
+from blockspike.hdl.linear.mac_parts import multiply_add
+from blockspike.hdl.streams import Pipeline, beats, delay, register
+
+
+class _Pe(wiring.Component):
+    def __init__(self, spec: ArraySpec, row: int, **exponent_ports: Any) -> None:
+        self.spec = spec
+        width = signed(spec.sum_bits(row + 1))  # no wider than this row's sums need
+        super().__init__(
+            {
+                "advance": In(1),
+                "load": In(1),
+                "new_weight": In(spec.b.element_bits),
+                "a_in": In(spec.a.element_bits),
+                "a_out": Out(spec.a.element_bits),
+                "sum_in": In(width),
+                "sum_out": Out(width),
+                "exponent_in": In(spec.a.exponent_bits),
+                **exponent_ports,
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m, spec = Module(), self.spec
+        weight = register(m, self.new_weight, self.load, "weight")
+        a = register(m, self.a_in, self.advance, "activation")
+        total = multiply_add(m, spec, str(spec.adder), a, weight, self.sum_in, len(self.sum_in))
+        m.d.comb += [self.a_out.eq(a), self.sum_out.eq(register(m, total, self.advance, "partial"))]
+        self.handle_exponent(m)
+        return m
+
+    def handle_exponent(self, m: Module) -> None:
+        raise NotImplementedError
+
+
+class BypassPe(_Pe):
+    """A PE that passes the activations' shared exponent on untouched."""
+
+    def __init__(self, spec: ArraySpec, row: int) -> None:
+        super().__init__(spec, row, exponent_out=Out(spec.a.exponent_bits))
+
+    def handle_exponent(self, m: Module) -> None:
+        m.d.comb += self.exponent_out.eq(self.exponent_in)
+
+
+class ExponentPe(_Pe):
+    """A column's last PE, which also adds the two shared exponents."""
+
+    def __init__(self, spec: ArraySpec, row: int) -> None:
+        width = max(spec.a.exponent_bits, spec.b.exponent_bits) + 1
+        ports = {
+            "new_exponent": In(spec.b.exponent_bits),
+            "exponent_out": Out(width),
+            "nan": Out(1),
+        }
+        super().__init__(spec, row, **ports)
+
+    def handle_exponent(self, m: Module) -> None:
+        a, b = self.exponent_in, register(m, self.new_exponent, self.load, "b_exponent")
+        m.d.comb += [
+            self.exponent_out.eq(register(m, a + b, self.advance, "exponent")),
+            self.nan.eq(register(m, a.all() | b.all(), self.advance, "is_nan")),
+        ]
+
+
+def build_systolic(m: Module, spec: ArraySpec, w: Any, i: Any, o: Any) -> None:
+    rows, columns = spec.rows, spec.columns
+    admitted = beats().create(path=("admitted",))
+    advance = Pipeline(m, admitted, o, spec.array_latency).advance
+
+    # A new tile is copied in one diagonal at a time, just ahead of its first activations. The
+    # sender holds it until the last diagonal has it, so one bank of weights is enough.
+    loaded, wave = Signal(), Signal(spec.tile_cycles - 1)
+    may_enter = loaded | (w.valid & ~wave.any())
+    loads = Signal(spec.tile_cycles)
+    m.d.comb += [
+        admitted.valid.eq(i.valid & may_enter),
+        i.ready.eq(advance & may_enter),
+        loads.eq(Cat(admitted.valid & ~loaded, wave) & advance.replicate(len(loads))),
+        w.ready.eq(loads[-1]),
+    ]
+    with m.If(advance):
+        m.d.sync += wave.eq(loads[:-1])
+    with m.If(i.valid & i.ready):
+        m.d.sync += loaded.eq(~i.payload.last)
+
+    activations = [delay(m, i.payload.codes[r], advance, r, f"skew{r}") for r in range(rows)]
+    a_exponent = delay(m, i.payload.exponent, advance, rows - 1, "a_exponent")
+    for column in range(columns):
+        a_exponent = register(m, a_exponent, advance, f"a_exponent{column}")
+        partial: Value = Const(0)
+        exponent = a_exponent
+        for row in range(rows):
+            pe = (ExponentPe if row == rows - 1 else BypassPe)(spec, row)
+            m.submodules[f"pe{row}_{column}"] = pe
+            m.d.comb += [
+                pe.advance.eq(advance),
+                pe.load.eq(loads[row + column]),
+                pe.new_weight.eq(w.payload.codes[column * rows + row]),
+                pe.a_in.eq(activations[row]),
+                pe.sum_in.eq(partial),
+                pe.exponent_in.eq(exponent),
+            ]
+            activations[row], partial, exponent = pe.a_out, pe.sum_out, pe.exponent_out
+        m.d.comb += pe.new_exponent.eq(w.payload.exponents[column])
+        for field, value in {"sums": partial, "exponents": exponent, "nan": pe.nan}.items():
+            lined_up = delay(m, value, advance, columns - 1 - column, f"{field}{column}")
+            m.d.comb += o.payload[field][column].eq(lined_up)
