@@ -41,15 +41,19 @@ def run_points(
     ]
 
 
-def _attempt(point: Point, flow: Flow, generator: str) -> Record:
+def _attempt(point: Point, flow: Flow) -> Record:
     try:
-        if generator != generator_digest():
-            raise ToolError("the worker runs another version of blockspike; install the same one")
         return measure(point, flow)
     except BlockspikeError as error:
         return {"error": str(error)}
     except Exception as error:  # even a bug must not cost the other points
         return {"error": f"{type(error).__name__}: {error}"}
+
+
+def _attempt_remotely(point: Point, flow: Flow, generator: str) -> Record:
+    if generator != generator_digest():
+        return {"error": "the worker runs another version of blockspike; install the same one"}
+    return _attempt(point, flow)
 
 
 def _child(parent: Connection) -> None:
@@ -76,7 +80,7 @@ def _here(points: Sequence[Point], flow: Flow, jobs: int | None) -> Finished:
                 running[ours] = point, child
                 theirs.close()
                 with suppress(ConnectionError):  # `_collect` reports an early death
-                    ours.send((point, flow, generator_digest()))
+                    ours.send((point, flow))
             for ready in wait(list(running)):
                 yield _collect(ready, *running.pop(ready))
     finally:
@@ -110,7 +114,7 @@ def _on_cluster(points: Sequence[Point], flow: Flow, scheduler: str) -> Finished
     with client:
         # Each job carries its own copy of the flow, so it can be rerun if a worker is lost.
         futures = {
-            client.submit(_attempt, point, flow, generator_digest(), pure=False): point
+            client.submit(_attempt_remotely, point, flow, generator_digest(), pure=False): point
             for point in points
         }
         for future in as_completed(futures, loop=client.loop):

@@ -16,7 +16,7 @@ def in_this_process(monkeypatch):
     simulator_env("icarus")
 
     def run(points, flow, jobs):
-        return ((p, runner._attempt(p, flow, runner.generator_digest())) for p in points)
+        return ((p, runner._attempt(p, flow)) for p in points)
 
     monkeypatch.setattr(runner, "_here", run)
 

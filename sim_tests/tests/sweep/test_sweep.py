@@ -151,7 +151,7 @@ def test_a_design_that_fails_verification_gets_no_figures(tmp_path, monkeypatch)
         return replace(design, verilog=broken)
 
     def in_this_process(points, flow, _):
-        return ((p, runner._attempt(p, flow, runner.generator_digest())) for p in points)
+        return ((p, runner._attempt(p, flow)) for p in points)
 
     monkeypatch.setattr(jobs, "emit", faulty)
     monkeypatch.setattr(runner, "_here", in_this_process)
@@ -185,7 +185,7 @@ def test_a_cluster_with_its_own_disk_gives_the_same_results(swept, tmp_path):
 
 
 def test_a_worker_with_other_code_is_refused():
-    record = runner._attempt(small_points("bfp4")[0], Flow(load_library()), "other")
+    record = runner._attempt_remotely(small_points("bfp4")[0], Flow(load_library()), "other")
     assert "another version" in record["error"]
 
 
