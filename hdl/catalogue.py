@@ -4,6 +4,7 @@ from typing import Any
 
 from blockspike.hdl.linear import units as linear
 from blockspike.hdl.nonlinear import units as nonlinear
+from blockspike.hdl.ttfs import units as ttfs
 from blockspike.hdl.unit import Unit
 from blockspike.support.errors import InputError
 
@@ -12,6 +13,7 @@ UNITS: dict[str, Unit[Any]] = {
     for unit in (
         *linear.UNITS,
         *nonlinear.UNITS,
+        *ttfs.UNITS,
     )
 }
 

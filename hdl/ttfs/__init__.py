@@ -1,0 +1,1 @@
+"""Time-to-first-spike neurons and layers."""

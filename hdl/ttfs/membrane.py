@@ -1,0 +1,86 @@
+"""One neuron's own arithmetic, in each style. A layer repeats it and shares everything else."""
+
+from typing import Any
+
+from amaranth import Module, Mux, Shape, Signal, Value, signed, unsigned
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from blockspike.golden.ttfs.spec import NeuronSpec
+from blockspike.hdl.arith.heap import BitHeap
+from blockspike.hdl.arith.timeline import AND, Plane, Timeline
+
+
+def weight_shape(spec: NeuronSpec) -> Shape:
+    return signed(spec.weight_bits) if spec.weight_bits > 1 else unsigned(1)
+
+
+def multiply_add(m: Module, base: Signal, weight: Value, response: Value) -> Value:
+    """base + weight * response, as wide as `base`, from one compressor tree.
+
+    A zero response adds nothing even if the weight is undefined, as an unread memory's is.
+    """
+    line = Timeline(m)
+    heap = BitHeap(line, "total", len(base))
+    for place in range(len(base)):
+        heap.add(Plane(base[place], AND), place)
+    if len(weight) == 1:
+        # No multiplier: the response or its complement, and a carry to finish the negation.
+        negative = line.wire("negative", ~weight & response.any(), AND)
+        row = line.wire("row", response ^ negative.bits.replicate(len(response)), 2 * AND)
+        for place in range(len(row)):
+            heap.add(row[place : place + 1], place)
+        heap.add(negative, 0)
+        heap.add(negative, len(row), -1)
+    else:
+        for shift in range(len(weight)):
+            row = line.wire(f"row{shift}", response & weight[shift].replicate(len(response)), AND)
+            for place in range(len(row)):
+                heap.add(
+                    row[place : place + 1], place + shift, -1 if shift == len(weight) - 1 else 1
+                )
+    return line.word(heap.total(), 0)
+
+
+class Membrane(wiring.Component):
+    """The potential V, which restarts from `bias` while `fresh`, and its comparator.
+
+    With a table, V gains weight * response each cycle. The running-sum style keeps S, the sum of
+    the weights of the spikes so far, and V gains S on each `tick`: a spike at step k is then added
+    T - k times.
+    """
+
+    def __init__(self, spec: NeuronSpec) -> None:
+        self._spec = spec
+        ports = {
+            "fresh": In(1),
+            "bias": In(signed(spec.bias_bits)),
+            "weight": In(weight_shape(spec)),
+            "height": In(signed(spec.membrane_bits)),
+            "reached": Out(1),
+        }
+        if spec.style == "table":
+            ports["response"] = In(spec.largest_entry.bit_length())
+        else:
+            ports |= {"spike": In(1), "tick": In(1), "clear": In(1)}
+        super().__init__(ports)
+
+    def elaborate(self, platform: Any) -> Module:
+        m, spec = Module(), self._spec
+        potential = Signal(signed(spec.membrane_bits), name="potential", reset_less=True)
+        base = Signal.like(potential, name="base")
+        m.d.comb += [
+            base.eq(Mux(self.fresh, self.bias, potential)),
+            self.reached.eq(potential >= self.height),
+        ]
+        if spec.style == "table":
+            m.d.sync += potential.eq(multiply_add(m, base, self.weight, self.response))
+            return m
+        low, high = spec.weight_range
+        running = Signal(range(low * spec.fan_in, high * spec.fan_in + 1), name="running")
+        weight = self.weight if spec.weight_bits > 1 else Mux(self.weight, 1, -1)
+        m.d.sync += [
+            running.eq(Mux(self.clear, 0, running + Mux(self.spike, weight, 0))),
+            potential.eq(base + Mux(self.tick, running, 0)),
+        ]
+        return m
