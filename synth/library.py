@@ -33,6 +33,11 @@ class Library:
     #: The buffer that is assumed to drive every input: about four times the smallest one's drive.
     driving_cell: str
 
+    @property
+    def has_power_data(self) -> bool:
+        pins = (pin for cell in self.cells.values() for pin in cell.pins.values())
+        return self.volts > 0 and any(pin.toggle_fj for pin in pins)
+
     @staticmethod
     def parse(text: str) -> "Library":
         group = parse_liberty(text)

@@ -50,6 +50,10 @@ def command(
     if energy and not any(point.unit in WORKLOADS for point in points):
         raise InputError(f"--energy is for {', '.join(WORKLOADS)}, not for {points[0].unit}")
     flow = make_flow(verify=False, **settings)
+    if energy and not flow.library.has_power_data:
+        raise InputError(
+            f"{flow.library.name} lacks nom_voltage or internal_power tables, which --energy needs"
+        )
     flow = replace(flow, operands=load_operands(model, text) if energy else None)
     records = run_points(points, flow, jobs=jobs)
     for record in records:

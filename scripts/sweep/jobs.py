@@ -116,7 +116,7 @@ def _performance(
     giga_per_s = per_cycle / delay_ns
     figures: dict[str, Any] = {"giga_per_s_mm2": giga_per_s / cost["area_um2"] * 1e6}
     record = {"operation": workload.operation, "operations_per_cycle": per_cycle}
-    if operands:
+    if operands and synthesis.library.has_power_data:
         traffic = workload.traffic(point.spec, operands)
 
         def estimate() -> Record:

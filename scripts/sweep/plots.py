@@ -1,13 +1,15 @@
 """The pictures of the report and of `select-overlap`."""
 
 import io
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, SymmetricalLogLocator
 from matplotlib.transforms import Bbox
 
 from blockspike.golden.formats import Format
@@ -23,7 +25,7 @@ _LOSS_LABELS = {
 _LABEL_PLACES = [
     (dx * reach, dy * reach, "left" if dx > 0 else "right" if dx < 0 else "center")
     for reach in (1, 2.2)
-    for dx, dy in ((6, 0), (-6, 0), (5, 6), (-5, -6), (5, -6), (-5, 6), (0, 9), (0, -9))
+    for dx, dy in ((-6, 0), (6, 0), (5, 6), (-5, -6), (5, -7), (-5, 7), (0, 9), (0, -9))
 ]
 
 
@@ -44,7 +46,9 @@ def trade_offs(title: str, points: Sequence[Record], loss: str) -> Figure:
     }
     costs = [cost for cost in COSTS.values() if cost in points[0]]
     figure = Figure(figsize=(1 + 3.8 * len(costs), 4.7))
-    figure.subplots_adjust(left=0.75 / figure.get_figwidth(), right=0.99, bottom=0.11, wspace=0.05)
+    figure.subplots_adjust(
+        left=0.75 / figure.get_figwidth(), right=0.99, bottom=0.11, top=0.86, wspace=0.05
+    )
     figure.text(0.01, 0.95, title, weight="bold", parse_math=False)
     panels = figure.subplots(1, len(costs), sharey=True, squeeze=False)[0]
     for axes, cost in zip(panels, costs, strict=True):
@@ -60,6 +64,7 @@ def trade_offs(title: str, points: Sequence[Record], loss: str) -> Figure:
         _tidy(axes, labels[cost])
     # A format can score a little below the float model, which a plain log scale cannot show.
     panels[0].set_yscale("symlog", linthresh=1, linscale=0.6)
+    panels[0].yaxis.set_major_locator(SymmetricalLogLocator(base=10, linthresh=1, subs=(1, 2, 5)))
     panels[0].yaxis.set_major_formatter(FuncFormatter(_plain))
     panels[0].set_ylabel(_LOSS_LABELS[loss])
     for axes, cost in zip(panels, costs, strict=True):
@@ -121,7 +126,7 @@ def _plain(value: float, _: int) -> str:
 
 def _log_x(axes: Any, span: float) -> None:
     axes.set_xscale("log")
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if span > 3 else (1, 1.5, 2, 3, 5, 7)))
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if span > 6 else (1, 2, 3, 5, 7)))
     axes.xaxis.set_major_formatter(FuncFormatter(_plain))
     axes.xaxis.set_minor_formatter(NullFormatter())
 
@@ -135,10 +140,12 @@ def _tidy(axes: Any, x_label: str) -> None:
 
 
 def _label_points(axes: Any, marks: list[tuple[float, float, str]]) -> None:
-    """Put each name in the first place beside its mark that covers nothing."""
+    """Put each name in the first place beside its mark that covers no mark, name or front."""
     axes.autoscale_view()
     centres = axes.transData.transform([mark[:2] for mark in marks])
     taken = [Bbox([centre - 5, centre + 5]) for centre in centres]
+    corners = axes.transData.transform(axes.lines[0].get_path().vertices)
+    taken += [Bbox(np.sort(ends, axis=0)).padded(0.5) for ends in itertools.pairwise(corners)]
     for x, y, name in marks:
         label = axes.annotate(name, (x, y), (0, 0), textcoords="offset points", size=8, va="center")
         for dx, dy, side in [*_LABEL_PLACES, _LABEL_PLACES[0]]:

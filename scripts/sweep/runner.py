@@ -26,14 +26,21 @@ def run_points(
 ) -> list[Record]:
     """Each point's record. Good ones are cached as they finish, so a stopped run resumes."""
     records = {point: stored_record("points", flow.key(point)) or {} for point in points}
-    if todo := [point for point in points if not records[point]]:
+    todo = [point for point in points if not records[point]]
+
+    def keep(point: Point, record: Record) -> None:
+        records[point] = record
+        if "error" not in record:
+            cached_record("points", flow.key(point), record.copy)
+
+    if todo and len(points) == 1 and not scheduler:
+        keep(points[0], _attempt(points[0], flow))
+    elif todo:
         finished = _on_cluster(todo, flow, scheduler) if scheduler else _here(todo, flow, jobs)
         with closing(finished), progress_bars() as report:
             report("designs", len(points) - len(todo), len(points))
             for done, (point, record) in enumerate(finished, len(points) - len(todo) + 1):
-                records[point] = record
-                if "error" not in record:
-                    cached_record("points", flow.key(point), record.copy)
+                keep(point, record)
                 report("designs", done, len(points))
     return [
         {"unit": point.unit, "format": point.format, "settings": point.settings, **records[point]}

@@ -218,3 +218,11 @@ def test_area_prints_and_saves_one_record(tmp_path):
     assert {"area_um2", "delay_ns", "memory_bits", "library", "modules"} <= set(record)
     assert f"{record['area_um2']:,.0f}" in table
     assert f"{record['energy_pj']:.3f}" in table
+
+
+def test_a_library_without_power_data_gives_no_energy(tmp_path):
+    (tmp_path / "cells.lib").write_text(generic_liberty().replace("nom_voltage : 1.2;", ""))
+    arguments = ["area", "mac", "--energy", "--liberty", tmp_path / "cells.lib"]
+    assert "lacks nom_voltage" in CliRunner().invoke(cli, arguments).stderr
+    flow = Flow(load_library(tmp_path / "cells.lib"), verify=False, operands=synthetic_operands())
+    assert "energy_pj" not in jobs.measure(small_points("bfp2")[0], flow)
