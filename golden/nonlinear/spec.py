@@ -142,7 +142,7 @@ class NonlinearSpec(Spec):
 
     @property
     def maximum_stages(self) -> int:
-        """Registers in the comparator tree: one for every two levels, the row's own included."""
+        """Registers in the comparator tree, each behind a choice among four."""
         return (self.lanes.bit_length() - 1) // 2
 
     @property
@@ -163,7 +163,7 @@ class NonlinearSpec(Spec):
     @property
     def latency(self) -> int:
         """For one value of the first function; an outside memory answers in the next cycle."""
-        cycles = 5 + (not self.folded)
+        cycles = 7 + (not self.folded)
         if self.has_softmax:
             cycles += self.reciprocal_wait + (0 if self.given_maximum else self.maximum_wait)
         return cycles + (self.table_words + 2 if self.tables == "loaded" else 0)

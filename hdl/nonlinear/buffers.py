@@ -7,6 +7,7 @@ from amaranth.lib import memory, stream, wiring
 
 from blockspike.golden.nonlinear.spec import NonlinearSpec
 from blockspike.hdl.nonlinear.stage import ends_group, named
+from blockspike.hdl.streams import Pipeline, register
 
 
 class Queue(wiring.Component):
@@ -74,17 +75,33 @@ def hold_rows(
     The buffer takes one row while it gives the one before, so rows follow with no gap.
     """
     rows = Queue(kept.shape(), spec.row_beats + wait - 1, registered=True)
-    # Room for several summaries lets short rows queue up behind a long one.
-    summaries = Queue(reducer.o.payload.shape(), min(max(spec.row_beats // 4, 2), 16))
-    m.submodules.rows, m.submodules.summaries = rows, summaries
-    wiring.connect(m, reducer.o, summaries.i)
+    m.submodules.rows = rows
+    summary = _hold_summaries(m, reducer.o, spare=min(max(spec.row_beats // 8, 1), 16))
     m.d.comb += [
         rows.i.payload.eq(kept),
         rows.i.valid.eq(source.valid & reducer.i.ready),
         reducer.i.valid.eq(source.valid & rows.i.ready),
         source.ready.eq(rows.i.ready & reducer.i.ready),
-        sink.valid.eq(rows.o.valid & summaries.o.valid),
-        rows.o.ready.eq(sink.ready & summaries.o.valid),
-        summaries.o.ready.eq(sink.ready & rows.o.valid & ends_group(spec, rows.o.payload.tag)),
+        sink.valid.eq(rows.o.valid & summary.valid),
+        rows.o.ready.eq(sink.ready & summary.valid),
+        summary.ready.eq(sink.ready & rows.o.valid & ends_group(spec, rows.o.payload.tag)),
     ]
-    return rows.o.payload, summaries.o.payload
+    return rows.o.payload, summary.payload
+
+
+def _hold_summaries(m: Module, source: Any, spare: int) -> Any:
+    """One register, which every lane reads, and a queue for short rows behind a long one."""
+    shape = source.payload.shape()
+    m.submodules.summaries = queue = Queue(shape, spare)
+    oldest, summary = (stream.Signature(shape).create(path=(n,)) for n in ("oldest", "summary"))
+    advance = Pipeline(m, oldest, summary, 1, "summary").advance
+    m.d.comb += [
+        queue.i.payload.eq(source.payload),
+        queue.i.valid.eq(source.valid & (queue.o.valid | ~advance)),
+        source.ready.eq(queue.i.ready),
+        queue.o.ready.eq(advance),
+        oldest.valid.eq(queue.o.valid | source.valid),
+        oldest.payload.eq(Mux(queue.o.valid, queue.o.payload, source.payload)),
+        summary.payload.eq(register(m, oldest.payload, advance, "summary_s1")),
+    ]
+    return summary

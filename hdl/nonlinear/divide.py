@@ -20,6 +20,7 @@ from blockspike.hdl.nonlinear.stage import (
     ends_group,
     findings,
     named,
+    one_of,
     result,
     tag,
 )
@@ -109,22 +110,23 @@ class SumReciprocal(wiring.Component):
 
     def _invert(self, m: Module, total: Value) -> None:
         leads = sum_leads(self.spec)
-        lead: Any = 0
-        address: Any = 0
-        for index, bit in enumerate(leads):
-            leading = total[bit] & ~total[bit + 1 :].any()
-            lead |= Mux(leading, index, 0)
-            address |= Mux(leading, total[bit - RECIPROCAL_ADDRESS_BITS : bit], 0)
-        fractions = (reciprocals() - (1 << RECIPROCAL_BITS - 1)).tolist()
-        m.submodules.rom = rom = memory.Memory(
-            shape=RECIPROCAL_BITS - 1, depth=len(fractions), init=fractions
-        )
-        port = rom.read_port(domain="comb")
+        leading = [total[bit] & ~total[bit + 1 :].any() for bit in leads]
+        windows = (total[bit - RECIPROCAL_ADDRESS_BITS : bit] for bit in leads)
+        address = named(m, "address", one_of(zip(leading, windows, strict=True)))
         m.d.comb += [
-            port.addr.eq(address),
-            self.o.payload.fraction.eq(port.data),
-            self.o.payload.lead.eq(lead),
+            self.o.payload.fraction.eq(reciprocal_fraction(m, address)),
+            self.o.payload.lead.eq(one_of(zip(leading, range(len(leads)), strict=True))),
         ]
+
+
+def reciprocal_fraction(m: Module, address: Value) -> Value:
+    """The reciprocal's bits below its leading one, from the sum's bits below its own."""
+    fractions = (reciprocals() - (1 << RECIPROCAL_BITS - 1)).tolist()
+    rom = memory.Memory(shape=RECIPROCAL_BITS - 1, depth=len(fractions), init=fractions)
+    m.submodules.reciprocals = rom
+    port = rom.read_port(domain="comb")
+    m.d.comb += port.addr.eq(address)
+    return port.data
 
 
 def _carry_save(m: Module, name: str, words: list[Value], width: int) -> list[Value]:

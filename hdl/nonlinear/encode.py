@@ -7,12 +7,17 @@ from amaranth.lib import data
 
 from blockspike.golden.nonlinear.model import INFINITY, NAN
 from blockspike.golden.nonlinear.spec import NonlinearSpec
+from blockspike.hdl.arith.timeline import Timeline
+from blockspike.hdl.nonlinear.multiply import multiply_lanes
 from blockspike.hdl.nonlinear.route import FACTOR_BIAS, operand_fields
 from blockspike.hdl.nonlinear.stage import Stage, named
 from blockspike.hdl.streams import Pipeline, delay, lanes, register
 
 _KEPT_BITS = 12  # FP16's significand and the bit that rounds it
 _FP16_BIAS = 15
+# In XOR delays. The first stage then ends where the product is down to two rows.
+_MULTIPLIER_PERIOD = 12
+_KIND = data.StructLayout({"sign": 1, "infinite": 1, "nan": 1})
 
 
 class Encoder(Stage):
@@ -28,50 +33,65 @@ class Encoder(Stage):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         beat = self.i.payload
-        advance = Pipeline(m, self.i, self.o, 2).advance
+        advance = Pipeline(m, self.i, self.o, 3).advance
+        magnitudes = [result.magnitude for result in beat.results]
+        significands = [factor.significand for factor in beat.factors]
+        top = len(magnitudes[0]) + len(significands[0])
+        bottom = top - _KEPT_BITS - self.slack
+        line = Timeline(m, _MULTIPLIER_PERIOD, advance)
+        products = multiply_lanes(
+            line, "product", magnitudes, significands, range(max(bottom, 0), top), stage=1
+        )
         encoded = []
-        for lane, operands in enumerate(zip(beat.results, beat.factors, strict=True)):
-            product = register(m, self._multiply(m, lane, *operands), advance, f"product{lane}_s1")
-            encoded.append(self._round(m, lane, product))
+        for lane, product in enumerate(products):
+            scale = self._scale(m, lane, top, beat.results[lane], beat.factors[lane])
+            scale = register(m, scale, advance, f"scale{lane}_s1")
+            placed = self._place(m, lane, product.shift_left(max(-bottom, 0)), scale)
+            encoded.append(self._round(m, lane, register(m, placed, advance, f"placed{lane}_s2")))
         m.d.comb += [
-            self.o.payload["values"].eq(register(m, Cat(encoded), advance, "encoded_s2")),
-            self.o.payload.tag.eq(delay(m, beat.tag, advance, 2, "tag")),
+            self.o.payload["values"].eq(register(m, Cat(encoded), advance, "encoded_s3")),
+            self.o.payload.tag.eq(delay(m, beat.tag, advance, 3, "tag")),
         ]
         return m
 
-    def _multiply(self, m: Module, lane: int, result: Any, factor: Any) -> Any:
-        entries, width = self.spec.entries, _KEPT_BITS + self.slack
-        layout = {"bits": width, "least_shift": range(width + 1), "exponent": 6}
-        product = Signal(
-            data.StructLayout(layout | {"sign": 1, "infinite": 1, "nan": 1}), name=f"product{lane}"
-        )
-        exact = named(m, f"exact{lane}", result.magnitude * factor.significand)
-        # The exponent field that the result has if its leading one is as low as it can be.
-        offset = len(exact) - 1 - self.slack + entries.top - FACTOR_BIAS + _FP16_BIAS
-        lowest = named(m, f"lowest{lane}", factor.exponent + offset - result.shift, signed(8))
-        shortfall = named(m, f"shortfall{lane}", 1 - lowest)
+    def _scale(self, m: Module, lane: int, top: int, result: Any, factor: Any) -> Any:
+        """One less than a product's exponent field, if its leading one is as low as it can be."""
+        offset = top - 1 - self.slack + self.spec.entries.top - FACTOR_BIAS + _FP16_BIAS - 1
+        layout = data.StructLayout({"exponent": signed(7), "kind": _KIND})
+        scale = Signal(layout, name=f"scale{lane}")
         m.d.comb += [
-            product.bits.eq(exact.shift_right(len(exact) - width)),
-            product.least_shift.eq(Mux(lowest > 0, 0, Mux(shortfall > width, width, shortfall))),
-            product.exponent.eq(lowest),
-            product.sign.eq(factor.sign ^ result.sign.any()),
-            product.infinite.eq(factor.infinite),
-            product.nan.eq(factor.nan),
+            scale.exponent.eq(factor.exponent + offset - result.shift),
+            scale.kind.sign.eq(factor.sign ^ result.sign.any()),
+            scale.kind.infinite.eq(factor.infinite),
+            scale.kind.nan.eq(factor.nan),
         ]
-        return product
+        return scale
 
-    def _round(self, m: Module, lane: int, product: Any) -> Value:
-        normalising: Any = 0
-        for places in range(1, self.slack + 1):
-            normalising = Mux(product.bits[_KEPT_BITS - 1 + places], places, normalising)
-        normalising = named(m, f"normalising{lane}", normalising)
-        shift = Mux(product.least_shift > normalising, product.least_shift, normalising)
-        shift = named(m, f"shift{lane}", shift)
-        kept = named(m, f"kept{lane}", product.bits >> shift, _KEPT_BITS)
-        exponent = Mux(kept[-1], (product.exponent + normalising)[:6], 0)
+    def _place(self, m: Module, lane: int, product: Value, scale: Any) -> Any:
+        """Normalise a product, as if FP16 had no least exponent."""
+        layout = {"bits": _KEPT_BITS, "exponent": signed(7), "kind": _KIND}
+        placed = Signal(data.StructLayout(layout), name=f"placed{lane}")
+        places: Any = 0
+        for higher in range(1, self.slack + 1):
+            places = Mux(product[_KEPT_BITS - 1 + higher], higher, places)
+        places = named(m, f"places{lane}", places)
+        m.d.comb += [
+            placed.bits.eq(product >> places),
+            placed.exponent.eq(scale.exponent + places),
+            placed.kind.eq(scale.kind),
+        ]
+        return placed
+
+    def _round(self, m: Module, lane: int, placed: Any) -> Value:
+        # A subnormal result shifts right by -exponent, which is 1 + ~exponent.
+        subnormal = placed.exponent[-1]
+        lowered = Mux(placed.exponent[4:].all(), placed.bits[1:] >> ~placed.exponent[:4], 0)
+        kept = named(m, f"kept{lane}", Mux(subnormal, lowered, placed.bits))
+        normal = named(m, f"normal{lane}", ~subnormal & placed.bits[-1])
+        exponent = Mux(normal, (placed.exponent + 1)[:6], 0)
         rounded = named(m, f"rounded{lane}", Cat(kept[1:-1], exponent) + kept[0])
         magnitude = rounded[:15]
         if self.spec.entries.amplifies:
             magnitude = Mux(rounded >= INFINITY, INFINITY, magnitude)
-        magnitude = named(m, f"magnitude{lane}", Mux(product.infinite, INFINITY, magnitude))
-        return Mux(product.nan, NAN, Cat(magnitude, product.sign & magnitude.any()))
+        magnitude = named(m, f"magnitude{lane}", Mux(placed.kind.infinite, INFINITY, magnitude))
+        return Mux(placed.kind.nan, NAN, Cat(magnitude, placed.kind.sign & magnitude.any()))

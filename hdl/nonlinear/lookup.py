@@ -7,7 +7,9 @@ from amaranth import Cat, Const, Module, Mux, Shape, Signal, Value
 from amaranth.lib import data, memory
 
 from blockspike.golden.nonlinear.spec import NonlinearSpec
+from blockspike.hdl.arith.timeline import Timeline
 from blockspike.hdl.nonlinear.align import block_fields
+from blockspike.hdl.nonlinear.multiply import multiply_lanes
 from blockspike.hdl.nonlinear.stage import Stage, carried, choose, is_softmax, named, result_fields
 from blockspike.hdl.streams import Pipeline, lanes, register
 
@@ -108,10 +110,10 @@ class Interpolator(Stage):
         pipeline = Pipeline(m, self.i, self.o, 1)
         out = Signal.like(self.o.payload, name="interpolated")
         one = Mux(is_softmax(spec, beat.tag), 0, 1 << entries.result_bits - 1)
+        lines = self._lines(m)
         for lane, (found, result) in enumerate(zip(beat.entries, out.results, strict=True)):
             inside = beat.carried.inside[lane]
-            line = found.base + found.slope * beat.remainders[lane]
-            line = named(m, f"line{lane}", line, found.base.shape()) >> entries.fraction_bits
+            line = lines[lane].as_signed() if entries.signed else lines[lane]
             shift = (
                 Mux(inside, found.shift, entries.unit_shift) if spec.elementwise else found.shift
             )
@@ -121,3 +123,14 @@ class Interpolator(Stage):
         m.d.comb += [out.carried.eq(beat.carried), out.tag.eq(beat.tag)]
         m.d.comb += self.o.payload.eq(register(m, out, pipeline.advance, "interpolated_s1"))
         return m
+
+    def _lines(self, m: Module) -> list[Value]:
+        found, entries = self.i.payload.entries, self.spec.entries
+        bases = [each.base for each in found]
+        bits = range(entries.fraction_bits, entries.widths["base"])
+        if not entries.widths["slope"] or not entries.fraction_bits:
+            return [base[bits.start :] for base in bases]
+        if self.spec.folded:  # a level-0 base has no fraction
+            bases = [base[bits.start :].shift_left(bits.start) for base in bases]
+        slopes, remainders = [each.slope for each in found], list(self.i.payload.remainders)
+        return multiply_lanes(Timeline(m), "line", slopes, remainders, bits, bases)

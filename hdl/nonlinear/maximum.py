@@ -1,8 +1,9 @@
 """Softmax's first pass: find each row's maximum while the row waits."""
 
+from itertools import combinations
 from typing import Any
 
-from amaranth import Module, Mux, Signal, Value
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 
 from blockspike.golden.nonlinear.spec import NonlinearSpec
@@ -12,6 +13,7 @@ from blockspike.hdl.nonlinear.stage import (
     ends_group,
     from_order_key,
     named,
+    one_of,
     order_key,
     value_fields,
 )
@@ -32,18 +34,18 @@ class MaximumTree(wiring.Component):
         tip = stream.Signature(0).create(path=("tip",))
         pipeline = Pipeline(m, self.i, tip, depth)
 
-        def larger(name: str, a: Value, b: Value) -> Value:
-            return named(m, name, Mux(a > b, a, b))
-
         keys = [named(m, f"key{k}", order_key(x)) for k, x in enumerate(self.i.payload["values"])]
-        for level in range(1, self.spec.lanes.bit_length()):
-            pairs = enumerate(zip(keys[::2], keys[1::2], strict=True))
-            keys = [larger(f"level{level}_{k}", a, b) for k, (a, b) in pairs]
-            if level % 2 == 0:
-                keys = [register(m, key, pipeline.advance, f"{key.name}_held") for key in keys]
+        for stage in range(1, depth + 1):
+            names = {k: f"largest{stage}_{k // 4}" for k in range(0, len(keys), 4)}
+            keys = [
+                register(
+                    m, _largest(m, name, keys[k : k + 4]), pipeline.advance, f"{name}_s{stage}"
+                )
+                for k, name in names.items()
+            ]
         last = delay(m, self.i.payload.last, pipeline.advance, depth, "last")
         running = Signal(16)
-        largest = larger("largest", keys[0], running)
+        largest = _largest(m, "largest", [*keys, running])
         with m.If(tip.valid & tip.ready):
             m.d.sync += running.eq(Mux(last, 0, largest))
         m.d.comb += [
@@ -52,6 +54,16 @@ class MaximumTree(wiring.Component):
             self.o.payload.eq(from_order_key(largest)),
         ]
         return m
+
+
+def _largest(m: Module, name: str, keys: list[Value]) -> Value:
+    """Compares every pair at once, which is quicker than a tree of comparisons."""
+    above = {}
+    for a, b in combinations(range(len(keys)), 2):
+        above[a, b] = named(m, f"{name}_{a}_over_{b}", keys[a] > keys[b])
+        above[b, a] = ~above[a, b]
+    wins = (Cat(v for (a, _), v in above.items() if a == k).all() for k in range(len(keys)))
+    return named(m, name, one_of(zip(wins, keys, strict=True)))
 
 
 class RowMaximum(Stage):

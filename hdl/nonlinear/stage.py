@@ -1,6 +1,6 @@
 """What the nonlinear unit's stages share: their base class, their beats and FP16's fields."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value
@@ -113,3 +113,11 @@ def choose(index: Value, options: Sequence[Any]) -> Any:
         pairs = (options[k : k + 2] for k in range(0, len(options), 2))
         options = [Mux(bit, pair[1], pair[0]) if len(pair) > 1 else pair[0] for pair in pairs]
     return options[0]
+
+
+def one_of(options: Iterable[tuple[Value, Any]]) -> Any:
+    """The value whose condition holds; at most one may."""
+    terms = [Mux(condition, value, 0) for condition, value in options]
+    while len(terms) > 1:
+        terms = [*terms[2:], terms[0] | terms[1]]
+    return terms[0]

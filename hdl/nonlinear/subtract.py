@@ -3,7 +3,8 @@
 from typing import Any
 
 import numpy as np
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data
 
 from blockspike.golden.nonlinear.functions import SOFTMAX, Function
 from blockspike.golden.nonlinear.model import MINUS_INFINITY
@@ -12,6 +13,8 @@ from blockspike.hdl.nonlinear.stage import (
     FP16,
     Stage,
     choose,
+    findings,
+    is_softmax,
     named,
     normal_exponent,
     order_key,
@@ -29,6 +32,8 @@ class Subtractor(Stage):
     """A softmax value's position is its distance below the maximum; any other's, its magnitude.
 
     A value outside its function's active range loses its `inside` bit, and its position is junk.
+    The difference is 41 bits wide. The first stage reduces the bits below the position to a carry
+    and those above it to two flags, and the second adds the position's own bits.
     """
 
     def __init__(self, spec: NonlinearSpec) -> None:
@@ -37,60 +42,77 @@ class Subtractor(Stage):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         spec, beat = self.spec, self.i.payload
-        pipeline = Pipeline(m, self.i, self.o, 1)
-        located = Signal.like(self.o.payload, name="located")
+        out = Signal.like(self.o.payload, name="located")
+        advance = Pipeline(m, self.i, self.o, 2).advance
+        bits = spec.geometry.position_bits
+        begun = Signal(data.ArrayLayout(_difference(bits), spec.lanes))
+        minuend = Signal(bits)
         if spec.has_softmax:
             # Our own maximum is never -0 in a row that holds +0, but a given one may be.
-            peak = FP16(_signless_zero(beat.maximum) if spec.given_maximum else beat.maximum)
-            peak_fixed = _fixed(m, "peak_fixed", peak)
-            self._examine(m, located.carried.findings)
+            sign = _signless_zero(beat.maximum)[15] if spec.given_maximum else beat.maximum[15]
+            peak = _fixed(m, "peak_size", FP16(beat.maximum)) ^ sign.replicate(_FIXED_BITS)
+            peak = named(m, "peak", Cat(peak, sign))
+            m.d.comb += minuend.eq(Mux(is_softmax(spec, beat.tag), self._window(peak, SOFTMAX), 0))
+            m.d.comb += out.carried.findings.eq(register(m, self._examine(m), advance, "found_s1"))
         for lane, x in enumerate(map(FP16, beat["values"])):
             fixed = _fixed(m, f"fixed{lane}", x)
             options = [
-                self._distance(m, lane, x, fixed, peak.sign, peak_fixed)
+                self._begin(m, lane, x, fixed, peak)
                 if function is SOFTMAX
-                else Cat(self._position(fixed, function), _is_inside(x, function))
+                else Cat(self._window(fixed, function), Const(0, 1), _is_inside(x, function))
                 for function in spec.functions
             ]
-            place = Cat(located.positions[lane], located.carried.inside[lane])
-            m.d.comb += place.eq(choose(beat.tag.function, options))
+            m.d.comb += begun[lane].eq(choose(beat.tag.function, options))
+        minuend = register(m, minuend, advance, "minuend_s1")
+        for lane, held in enumerate(register(m, begun, advance, "begun_s1")):
+            total = (Cat(1, minuend) + Cat(held.carry, held.addend))[1:]
+            total = named(m, f"distance{lane}", total)
+            m.d.comb += [
+                out.positions[lane].eq(total[:bits]),
+                out.carried.inside[lane].eq(Mux(total[bits], held.inside[1], held.inside[0])),
+            ]
         if spec.elementwise:
-            m.d.comb += located.carried["values"].eq(beat["values"])
-        m.d.comb += located.tag.eq(beat.tag)
-        m.d.comb += self.o.payload.eq(register(m, located, pipeline.advance, "located_s1"))
+            m.d.comb += out.carried["values"].eq(register(m, beat["values"], advance, "values_s1"))
+        m.d.comb += out.tag.eq(register(m, beat.tag, advance, "tag_s1"))
+        m.d.comb += self.o.payload.eq(register(m, out, advance, "located_s2"))
         return m
 
-    def _position(self, fixed: Value, function: Function) -> Value:
+    def _window(self, fixed: Value, function: Function) -> Value:
+        """The bits of a fixed-point number that a position keeps."""
         end = _POINT + function.span
         return fixed[end - self.spec.geometry.position_bits : end]
 
-    def _distance(
-        self, m: Module, lane: int, x: Any, fixed: Value, peak_sign: Value, peak: Value
-    ) -> Value:
-        """The position of `peak - x`, then whether that is inside exp's range."""
+    def _begin(self, m: Module, lane: int, x: Any, fixed: Value, peak: Value) -> Value:
+        """All of `peak - x` but the sum of the position's own bits."""
         end = _POINT + SOFTMAX.span
-        # Ones' complements: peak + ~x falls short by 1 where the signs match.
-        a = named(m, f"minuend{lane}", peak ^ peak_sign.replicate(_FIXED_BITS))
-        b = named(m, f"subtrahend{lane}", fixed ^ (~x.sign).replicate(_FIXED_BITS))
-        same_sign = peak_sign == x.sign
-        total = named(m, f"distance{lane}", (Cat(1, a[:end]) + Cat(same_sign, b[:end]))[1:])
-        # The upper bits' sum is zero just where each bit cancels the carry that it would then get.
-        carries = Cat(total[end], (a | b)[end:-1])
-        near = ((a ^ b)[end:] == carries) & (same_sign | ~(a[-1] | b[-1]))
-        return Cat(self._position(total, SOFTMAX), near & ~x.exponent.all())
+        start = end - self.spec.geometry.position_bits
+        # Both terms are in ones' complement, so their sum is 1 short where the signs match.
+        negated = named(m, f"negated{lane}", Cat(fixed, 0) ^ (~x.sign).replicate(len(peak)))
+        low = Cat(1, peak[:start]) + Cat(peak[-1] == x.sign, negated[:start])
+        # The upper bits sum to zero just where each cancels the carry that it would then get.
+        differ = named(m, f"differ{lane}", peak[end:] ^ negated[end:])
+        near = (differ[1:] == (peak | negated)[end:-1]) & ~x.exponent.all()
+        near = named(m, f"near{lane}", near)
+        return Cat(self._window(negated, SOFTMAX), low[-1], near & ~differ[0], near & differ[0])
 
-    def _examine(self, m: Module, findings: Any) -> None:
-        beat = self.i.payload
+    def _examine(self, m: Module) -> Any:
+        beat, found = self.i.payload, Signal(findings(self.spec))
         values = list(beat["values"])
         invalid = (FP16(x).exponent.all() & (x != MINUS_INFINITY) for x in values)
-        m.d.comb += findings.invalid.eq(Cat(invalid).any())
+        m.d.comb += found.invalid.eq(Cat(invalid).any())
         if self.spec.given_maximum:
             peak = named(m, "peak_key", order_key(_signless_zero(beat.maximum)))
             keys = [named(m, f"key{k}", order_key(_signless_zero(x))) for k, x in enumerate(values)]
             m.d.comb += [
-                findings.above_maximum.eq(Cat(key > peak for key in keys).any()),
-                findings.at_maximum.eq(Cat(key == peak for key in keys).any()),
+                found.above_maximum.eq(Cat(key > peak for key in keys).any()),
+                found.at_maximum.eq(Cat(key == peak for key in keys).any()),
             ]
+        return found
+
+
+def _difference(bits: int) -> data.StructLayout:
+    """What is left to add to the minuend, and whether the sum is inside for each carry out."""
+    return data.StructLayout({"addend": bits, "carry": 1, "inside": 2})
 
 
 def _fixed(m: Module, name: str, x: Any) -> Value:

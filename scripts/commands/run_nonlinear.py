@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from blockspike.golden.nonlinear.functions import BUILT_IN, SOFTMAX, Function
 from blockspike.golden.nonlinear.model import evaluate
@@ -12,6 +13,7 @@ from blockspike.scripts.arrays import load_array, run_options, save_array
 from blockspike.scripts.options import given, print_json, spec_options
 
 _OPTIONS = ("format", "exponent_bits", "lanes", "address_bits", "interpolate", "tables")
+_ROUNDS_TO_INFINITY = np.float64(65520)
 
 
 def _command(function: Function) -> click.Command:
@@ -25,6 +27,8 @@ def _command(function: Function) -> click.Command:
     ) -> None:
         spec = NonlinearSpec(function=function.name, **given(values, names))
         x = load_array(input_path)
+        if (peak := np.max(x, initial=0, where=np.isfinite(x))) >= _ROUNDS_TO_INFINITY:
+            click.echo(f"Warning: FP16 cannot hold {peak:g}, so it counts as infinity", err=True)
         record: dict[str, Any] = {"operation": function.name, "backend": backend}
         if backend == "rtl":
             from blockspike.sim_tests.harness.nonlinear import simulate_function
