@@ -1,1 +1,21 @@
-"""Amaranth units, the catalogue and the Verilog emitter."""
+"""Amaranth units, the catalogue and the Verilog emitter.
+
+Each unit is a component that takes its spec, as in `Dot(DotSpec(format="bbfp4_2"))`.
+"""
+
+from blockspike.support.lazy import lazy_names
+
+__getattr__, __all__ = lazy_names(
+    __name__,
+    {
+        "hdl.linear.encoder": "Encoder EncoderSpec",
+        "hdl.linear.mac": "Mac MacSpec Int8Mac Int8MacSpec Fp16Mac Fp16MacSpec",
+        "hdl.linear.dot_core": "DotCore DotCoreSpec",
+        "hdl.linear.dot": "Dot DotSpec",
+        "hdl.linear.array": "Array ArraySpec",
+        "hdl.nonlinear.nonlinear": "Nonlinear NonlinearSpec",
+        "hdl.accelerator.accelerator": "Accelerator AcceleratorSpec",
+        "hdl.ttfs.neuron": "TtfsNeuron NeuronSpec",
+        "hdl.ttfs.layer": "TtfsLayer LayerSpec",
+    },
+)

@@ -1,11 +1,12 @@
 """Command-line options made from unit specs, and options that commands share."""
 
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from typing import Any
 
 import click
 
+from blockspike.golden.formats import Format
 from blockspike.golden.spec import Spec
 from blockspike.hdl.catalogue import UNITS, find_unit
 from blockspike.hdl.unit import Unit
@@ -50,26 +51,31 @@ def unit_group(action: Callable[..., None]) -> click.Group:
     """
     own = click.command()(action)
 
-    def subcommand(name: str, summary: str, units: Sequence[Unit[Any]]) -> click.Command:
-        options = spec_options(units[0].spec, {"format"} if name == "all" else None)
-
+    def one_unit(unit: Unit[Any]) -> click.Command:
         def run(**values: Any) -> None:
-            settings = given(values, [str(option.name) for option in options])
-            chosen = [(u, u.spec(**settings if u.linear or name != "all" else {})) for u in units]
-            action(chosen, **values)
+            action([(unit, unit.spec(**given(values, unit.spec.options())))], **values)
 
-        return click.Command(name, callback=run, params=[*options, *own.params], help=summary)
+        params = [*spec_options(unit.spec), *own.params]
+        return click.Command(unit.name, callback=run, params=params, help=unit.summary)
+
+    @click.command("all")
+    @click.option("--format", "linear_format", default="bbfp4_2", help="For the linear units.")
+    @click.option("--units", metavar="U,U,...", help="Only these.")
+    def all_units(linear_format: str, units: str | None, **values: Any) -> None:
+        """Every unit with its defaults; --format sets the linear ones."""
+        named = {"format": Format.parse(linear_format).name}
+        wanted = [find_unit(name) for name in (units or "").replace(",", " ").split()]
+        chosen = [(u, u.spec(**named if u.linear else {})) for u in wanted or UNITS.values()]
+        action(chosen, **values)
+
+    all_units.params += own.params
 
     class UnitGroup(click.Group):
         def list_commands(self, ctx: click.Context) -> list[str]:
             return [*UNITS, "all"]
 
         def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-            if cmd_name == "all":
-                summary = "Every unit; --format sets the linear ones."
-                return subcommand("all", summary, list(UNITS.values()))
-            unit = find_unit(cmd_name)
-            return subcommand(unit.name, unit.summary, [unit])
+            return all_units if cmd_name == "all" else one_unit(find_unit(cmd_name))
 
         def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
             with formatter.section("Units (each has its own --help)"):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from enum import Enum, auto
 from functools import cache
 from operator import and_, or_, xor
 
@@ -16,23 +17,38 @@ def half_adder(line: Timeline, name: str, a: Plane, b: Plane) -> tuple[Plane, Pl
     return line.wire(f"{name}_sum", (x | y) & ~carry.bits, start + XOR, stage), carry
 
 
+class Carry(Enum):
+    """How a full adder forms its carry. All are the same function, but they map differently."""
+
+    #: Chooses between two inputs. The smallest in a tree of independent bits.
+    CHOSEN = auto()
+    #: Reuses a gate of the first XOR. The smallest on AND gates' outputs, as in a multiplier.
+    SHARED = auto()
+    #: A majority gate beside the XORs: sooner, and a little larger.
+    QUICK = auto()
+
+
 def full_adder(
-    line: Timeline, name: str, a: Plane, b: Plane, late: Plane, *, quick: bool = False
+    line: Timeline, name: str, a: Plane, b: Plane, late: Plane, style: Carry
 ) -> tuple[Plane, Plane]:
-    """Sum and carry. `late` passes one XOR only. A `quick` carry is sooner and a little larger."""
-    head_start = min(late.time - max(a.time, b.time), XOR)
+    """Sum and carry. `late` passes one XOR only."""
+    head_start = min(max(late.time - max(a.time, b.time), 0), XOR)
     (x, y, z), start, stage = line.meet(2 * XOR - head_start, a, b, late)
     if stage > max(a.stage, b.stage, late.stage):
         head_start = 0
     middle = start + XOR - head_start
-    differ = line.wire(f"{name}_differ", x ^ y).bits
+    if style is Carry.SHARED:
+        only_x = line.wire(f"{name}_only", x & ~y).bits
+        differ = line.wire(f"{name}_differ", only_x | y & ~x).bits
+        carry, ready = x & ~only_x | differ & z, middle + 0.5
+    elif style is Carry.CHOSEN:
+        differ = line.wire(f"{name}_differ", y ^ x).bits
+        carry, ready = differ & z | ~differ & y, middle + 0.85
+    else:
+        differ = line.wire(f"{name}_differ", y ^ x).bits
+        carry, ready = y & x | (y | x) & z, start + max(AND - head_start, 0) + 0.85
     total = line.wire(f"{name}_sum", differ ^ z, middle + XOR, stage)
-    if quick:
-        ready = start + max(AND - head_start, 0) + K.get("tc", AND_OR)
-        return total, line.wire(f"{name}_carry", x & y | (x | y) & z, ready, stage)
-    return total, line.wire(
-        f"{name}_carry", differ & z | ~differ & x, middle + K.get("tc", AND_OR), stage
-    )
+    return total, line.wire(f"{name}_carry", carry, ready, stage)
 
 
 def prefix_adder(

@@ -6,11 +6,11 @@ from itertools import groupby
 
 from amaranth import Cat, Const, Module, Shape, Signal, Value
 
-from blockspike.hdl.arith.adders import full_adder, half_adder, prefix_adder, K
+from blockspike.hdl.arith.adders import Carry, full_adder, half_adder, prefix_adder, K
 from blockspike.hdl.arith.timeline import Plane, Timeline
 
 # The last adders of a tall column are few and all on the longest path, so speed is cheap there.
-_QUICK_HEIGHT = K.get("top", 12)
+_QUICK_HEIGHT = K.get("top", 8)
 
 
 class BitHeap:
@@ -54,7 +54,6 @@ class BitHeap:
             if self._constant >> place & 1:
                 column.append(Plane(Const((1 << lanes) - 1, lanes), time=-1))
             height, step = sum(map(len, column)) // lanes, 0
-            tall = lanes == 1 and target == 2
             while height > target:
                 column = self._in_order(column)
                 name = f"{self._name}_c{place}_{step}"
@@ -65,10 +64,8 @@ class BitHeap:
                 else:
                     count = max(min(len(column[0]) // lanes // 3, (height - target) // 2), 1)
                     a, b, c = (self._take(column, count) for _ in range(3))
-                    quick = (
-                        tall and height <= _QUICK_HEIGHT or (lanes > 1 and place in K.get("lq", ()))
-                    )
-                    total, carry = full_adder(self._line, name, a, b, c, quick=quick)
+                    style = self._style(height, target)
+                    total, carry = full_adder(self._line, name, a, b, c, style)
                     height -= 2 * count
                 column.append(total)
                 self._columns[place + 1].append(carry)
@@ -76,6 +73,11 @@ class BitHeap:
             rows = [self._take(column, 1) for _ in range(height)]
             result.append(rows or [Plane(Const(0, lanes))])
         return result
+
+    def _style(self, height: int, target: int) -> Carry:
+        if self._lanes > 1:
+            return Carry.SHARED
+        return Carry.QUICK if target == 2 and height <= _QUICK_HEIGHT else Carry.CHOSEN
 
     def _in_order(self, column: list[Plane]) -> list[Plane]:
         """Earliest first. Bits that arrive together are joined, to be added as whole vectors."""

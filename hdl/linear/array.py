@@ -3,7 +3,7 @@
 from typing import Any
 
 from amaranth import Module, signed
-from amaranth.lib import wiring
+from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from blockspike.golden.linear.array import ArraySpec
@@ -11,6 +11,21 @@ from blockspike.hdl.linear.fused import build_fused
 from blockspike.hdl.linear.operands import element_fields
 from blockspike.hdl.linear.systolic import build_systolic
 from blockspike.hdl.streams import beats, lanes
+
+
+def tile_stream(spec: ArraySpec) -> stream.Signature:
+    return beats(
+        codes=lanes(spec.b.element_bits, spec.columns * spec.rows),
+        exponents=lanes(spec.b.exponent_bits, spec.columns),
+    )
+
+
+def result_stream(spec: ArraySpec) -> stream.Signature:
+    return beats(
+        sums=lanes(signed(spec.sum_bits(spec.rows)), spec.columns),
+        exponents=lanes(max(spec.a.exponent_bits, spec.b.exponent_bits) + 1, spec.columns),
+        nan=lanes(1, spec.columns),
+    )
 
 
 class Array(wiring.Component):
@@ -23,19 +38,12 @@ class Array(wiring.Component):
     """
 
     def __init__(self, spec: ArraySpec) -> None:
-        self.spec, a, b, columns = spec, spec.a, spec.b, spec.columns
+        self.spec, a, b = spec, spec.a, spec.b
         self.element_fields = {"i_codes": element_fields(a), "w_codes": element_fields(b)}
-        tiles = beats(
-            codes=lanes(b.element_bits, columns * spec.rows),
-            exponents=lanes(b.exponent_bits, columns),
-        )
         blocks = beats(codes=lanes(a.element_bits, spec.rows), exponent=a.exponent_bits, last=1)
-        results = beats(
-            sums=lanes(signed(spec.sum_bits(spec.rows)), columns),
-            exponents=lanes(max(a.exponent_bits, b.exponent_bits) + 1, columns),
-            nan=lanes(1, columns),
+        super().__init__(
+            {"w": In(tile_stream(spec)), "i": In(blocks), "o": Out(result_stream(spec))}
         )
-        super().__init__({"w": In(tiles), "i": In(blocks), "o": Out(results)})
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()

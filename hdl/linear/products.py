@@ -62,15 +62,20 @@ class MultiplyThenShift:
     def accumulate(self, line: Timeline, heap: BitHeap, w: Operand) -> None:
         negative = _product_sign(line, self.a, w)
         assert negative is not None
-        word = {
-            place: line.gate(f"flipped{place}", XOR, xor, plane, negative)
-            for place, plane in enumerate(self._magnitude(line, w))
-        }
-        for level, selects in enumerate(self._shifts(line, w)):
-            word = shift(line, f"shifted{level}_", word, selects, fill=negative)
+        word = dict(enumerate(self._magnitude(line, w)))
         width = self.a.format.magnitude_bits + w.format.magnitude_bits
-        for place in range(width):
-            heap.add(word[place], place)
+
+        def flipped() -> dict[int, Plane]:
+            return {k: line.gate(f"flipped{k}", XOR, xor, word[k], negative) for k in word}
+
+        # Inverting first takes fewer XORs, but the shifter must then fill with the sign.
+        flips_first = width > K.get("ff", 2) * len(word)
+        word = flipped() if flips_first else word
+        for level, selects in enumerate(self._shifts(line, w)):
+            word = shift(line, f"shifted{level}_", word, selects, negative if flips_first else None)
+        word = {place: word[place] for place in range(width)}
+        for place, plane in (word if flips_first else flipped()).items():
+            heap.add(plane, place)
         heap.add_count("negatives", negative, {0: 1, width: -1})
 
     def _magnitude(self, line: Timeline, w: Operand) -> list[Plane]:
@@ -99,18 +104,22 @@ class MultiplyThenShift:
     def _shifts(self, line: Timeline, w: Operand) -> list[dict[int, Plane]]:
         """One-hot selects for each level of the shifter."""
         a, step = self.a, w.format.range_step
-        if not (a.range and w.range and a.format.range_step == step):
+        amounts = sorted({x + y for x in a.format.shifts for y in w.format.shifts})
+        is_few = len(amounts) <= _WIDEST_SELECT
+        if is_few or not (a.range and w.range and a.format.range_step == step):
             sides = {"a": a, "w": w}
-            return [range_selects(line, f"{n}_range_is", x) for n, x in sides.items() if x.range]
+            levels = [range_selects(line, f"{n}_range_is", x) for n, x in sides.items() if x.range]
+            if len(levels) < 2 or not is_few:
+                return levels
+            left, right = levels
+            pairs = {k: [(left[x], right[k - x]) for x in left if k - x in right] for k in amounts}
+            return [{k: line.select(f"shift_is{k}", pairs[k]) for k in amounts}]
         totals = sorted({x + y for x in range_values(a.format) for y in range_values(w.format)})
         adder = BitHeap(line, "range_sum", totals[-1].bit_length(), lanes=len(a.range[0]))
         for operand in (a, w):
             for place, plane in enumerate(operand.range):
                 adder.add(plane, place)
         planes, least = adder.ripple(), totals[0]
-        if len(totals) <= _WIDEST_SELECT:
-            selects = one_hot(line, "range_sum_is", planes, totals)
-            return [{(total - least) * step: select for total, select in selects.items()}]
         fine = one_hot(line, "fine_is", planes[:2], sorted({total % 4 for total in totals}))
         coarse = one_hot(line, "coarse_is", planes[2:], sorted({total // 4 for total in totals}))
         return [

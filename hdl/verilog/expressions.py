@@ -7,6 +7,7 @@ so Verilog's rules for widths and signs never come into play.
 from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import groupby
+from operator import ge, gt, le, lt
 from typing import Any, NamedTuple
 
 from amaranth.hdl import Const, Signal, Value, _ast
@@ -15,7 +16,7 @@ from blockspike.hdl.verilog.nets import Namespace, Net, Nets
 from blockspike.hdl.verilog.statements import parts_within, selection_as_muxes
 
 _BITWISE = ("&", "|", "^")
-_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+_ORDERINGS = {"<": lt, "<=": le, ">": gt, ">=": ge}
 _REDUCTIONS = {"b": "|", "r|": "|", "r&": "&", "r^": "^"}
 
 
@@ -153,10 +154,14 @@ class Expressions:
         if operator in ("//", "%"):
             raise NotImplementedError("build division from its parts")
         signed = left.shape().signed or right.shape().signed
-        if operator in _COMPARISONS:
+        if operator in _ORDERINGS:  # linters object to a comparison that can go only one way
+            outcomes = {_ORDERINGS[operator](x, y) for x in _ends(left) for y in _ends(right)}
+            if len(outcomes) == 1:
+                return Text(str(Literal(outcomes.pop(), 1)))
+        if operator in ("==", "!=", *_ORDERINGS):
             width = max(len(left | right), 1)
         a, b = self.text(left, width), self.text(right, width)
-        if signed and operator in ("*", "<", "<=", ">", ">="):
+        if signed and operator in ("*", *_ORDERINGS):
             text = f"$signed({a.text}) {operator} $signed({b.text})"
             return Text(f"$unsigned({text})") if operator == "*" else Text(text, operator)
         chain = operator if operator in (*_BITWISE, "+") else ""
@@ -170,6 +175,14 @@ class Expressions:
             return operand
         inner = f"({operand.text})" if operand.text[0] == "~" else operand.within()
         return Text(operator + inner, "reduction")
+
+
+def _ends(value: Any) -> tuple[int, ...]:
+    """The least and the greatest that a value can be."""
+    if isinstance(value, Const):
+        return (value.value,)
+    span = 1 << len(value)
+    return (-span // 2, span // 2 - 1) if value.shape().signed else (0, span - 1)
 
 
 def _is_mux(value: Any) -> bool:

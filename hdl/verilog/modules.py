@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from amaranth.hdl import Fragment, Shape, Value, _mem
@@ -13,7 +13,7 @@ from blockspike.hdl.verilog.nets import Namespace, Net, Nets
 from blockspike.hdl.verilog.statements import Step, Write, continuous, lower, writes_in
 
 
-def to_verilog(component: wiring.Component, top: str, port_name: Any) -> str:
+def to_verilog(component: wiring.Component, top: str, port_name: Callable[[str], str] = str) -> str:
     """The component as module `top`, and its parts as modules whose names begin with it.
 
     `port_name` maps a port's default name, such as `i_valid`, to the one it gets.
@@ -91,7 +91,9 @@ class _Module:
             for signal, member in child.members.items()
         }
 
-    def expose(self, inputs: Sequence[Any], signals: Sequence[Any], port_name: Any) -> None:
+    def expose(
+        self, inputs: Sequence[Any], signals: Sequence[Any], port_name: Callable[[str], str]
+    ) -> None:
         for signal in [*inputs, *signals]:
             for net in self.nets.of(signal):
                 if net not in self.ports:

@@ -1,25 +1,19 @@
 """A generator of verified RTL for low-bit transformer inference."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from blockspike.support.lazy import lazy_names
 
-if TYPE_CHECKING:
-    from blockspike.golden.formats import Format
-    from blockspike.golden.tensor import BlockTensor, quantize
-    from blockspike.support.errors import InputError
-
-__all__ = ["BlockTensor", "Format", "InputError", "quantize"]
-
-_HOMES = {
-    "BlockTensor": "golden.tensor",
-    "Format": "golden.formats",
-    "InputError": "support.errors",
-    "quantize": "golden.tensor",
-}
-
-
-def __getattr__(name: str) -> Any:
-    # Loaded on first use, so that `blockspike --help` does not wait for NumPy.
-    if name not in _HOMES:
-        raise AttributeError(f"module 'blockspike' has no attribute {name!r}")
-    return getattr(import_module(f"blockspike.{_HOMES[name]}"), name)
+__getattr__, __all__ = lazy_names(
+    __name__,
+    {
+        "support.errors": "InputError ToolError VerificationError",
+        "golden.formats": "Format",
+        "golden.tensor": "BlockTensor quantize",
+        "golden.packing": "pack unpack to_hex from_hex",
+        "golden.store": "save_tensors load_tensors",
+        "golden.accelerator.spec": "AcceleratorSpec",
+        "golden.accelerator.driver": "Driver GoldenBackend Layer",
+        "golden.accelerator.tiling": "LayerShape",
+        "golden.accelerator.cycles": "chain_cost decoder_cost",
+        "sim_tests.harness.accelerator": "RtlBackend",
+    },
+)

@@ -1,0 +1,1 @@
+"""The accelerator: its spec, commands, model, driver and cycle model."""

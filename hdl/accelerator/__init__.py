@@ -1,0 +1,1 @@
+"""The whole of BBAL: buffers, array, FP units, nonlinear unit and control."""
