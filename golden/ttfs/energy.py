@@ -54,6 +54,8 @@ class Product:
     rates: Rates
     #: Keys or values to be written before the product can start.
     written: float = 0
+    #: Inputs that a low-bit network has beyond `fan_in`: copies of its largest channels.
+    spare: int = 0
 
 
 @dataclass(frozen=True)
@@ -76,17 +78,21 @@ def encoder_products(
 ) -> Iterator[Product]:
     """The products of a student's `architecture`, with rates by its layers' names."""
     channels, hidden, heads = shape["channels"], shape["hidden"], shape["heads"]
-    square = dict.fromkeys(("query", "key", "value", "output"), (channels, channels))
-    projections = square | {"expand": (hidden, channels), "contract": (channels, hidden)}
+    projections = dict.fromkeys(("query", "key", "value"), (channels, channels))
+    projections |= {
+        "output": (channels, channels),
+        "expand": (hidden, channels),
+        "contract": (channels, hidden),
+    }
     attention = {"scores": (heads * length, channels / heads), "context": (channels, length)}
     for block in range(shape["blocks"]):
         for name, (outputs, fan_in) in (projections | attention).items():
             group, bits, written = "projections", shape["weight_bits"], 0.0
+            spare = shape["spare_lines"] if name in ("query", "key", "value", "expand") else 0
             if name in attention:
                 group, bits, written = "attention", shape["kv_bits"], length * channels
-            yield Product(
-                group, length * outputs, fan_in, bits, rates[f"blocks.{block}.{name}"], written
-            )
+            layer = rates[f"blocks.{block}.{name}"]
+            yield Product(group, length * outputs, fan_in, bits, layer, written, spare)
 
 
 def product_energy(model: str, product: Product, scenario: Scenario) -> dict[str, float]:
@@ -117,7 +123,8 @@ def product_energy(model: str, product: Product, scenario: Scenario) -> dict[str
             analog = cost["analog_read"] / scenario.sharing
         move = events * cost["sparse_move"]
         comparisons = active_steps = steps
-    synapses, neurons = product.neurons * product.fan_in, product.neurons
+    neurons = product.neurons
+    synapses = neurons * (product.fan_in + product.spare * (model != "fp32"))
     return {
         "compute": synapses * events * operation + neurons * comparisons * cost["compare"],
         "memory": weight_bits

@@ -1,0 +1,1 @@
+"""The spiking transformer: conversion, training, evaluation and export."""

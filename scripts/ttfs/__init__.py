@@ -1,0 +1,1 @@
+"""Readers and plots behind the `ttfs` commands."""

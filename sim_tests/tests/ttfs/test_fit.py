@@ -1,0 +1,136 @@
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from blockspike.golden.ttfs.device import IN2O3
+from blockspike.golden.ttfs.fit import Trace, fit_device
+from blockspike.golden.ttfs.spec import NeuronSpec
+from blockspike.scripts.cli import cli
+from blockspike.scripts.ttfs.measurement import read_measurement
+from blockspike.support.errors import InputError
+
+TIMES = np.linspace(0, 1, 41) ** 2 * 80
+
+
+def current(times, tau=20.0, beta=0.6):
+    return 250 * np.exp(-((times / tau) ** beta)) + 30
+
+
+def true_times(start=0.0, end=80.0):
+    """By interpolation on the equation itself."""
+    times = start + np.linspace(0, 1, 20001) ** 2 * (end - start)
+    fallen = (current(start) - current(times)) / (current(start) - current(end))
+    return np.interp(np.arange(15) / 15, fallen, times) - start
+
+
+def rows(pattern, times=TIMES, values=None, end="\n"):
+    values = current(TIMES) if values is None else values
+    return "".join(pattern.format(t, v) + end for t, v in zip(times, values, strict=True))
+
+
+def fitted(tmp_path, text, *columns, **window):
+    path = tmp_path / "decay.txt"
+    path.write_bytes(text.encode())
+    measurement = read_measurement(path, *columns)
+    return fit_device(measurement.traces, measurement.time_unit, **window)
+
+
+FILES = {
+    "comma": "time (us),current (nA)\n" + rows("{:.4f},{:.5f}"),
+    "no header": rows("{:.4f}, {:.5f}"),
+    "tab and CRLF": "\ufeffTime [\u00b5s]\tI [nA]\r\n" + rows("{:.4f}\t{:.5f}", end="\r\n"),
+    "spaces": "# Time (us)   Current (A)\n" + rows("  {:8.4f}   {:.7f}e-9"),
+    "decimal commas": "t/us;I/nA\n" + rows("{:.4f};{:.5f}").replace(".", ","),
+    "decimal commas and spaces": rows("{:.4f} {:.5f}").replace(".", ","),
+    "quoted decimal commas": rows('"{:.4f}","{:.5f}"').replace(".", ","),
+    "titles": "Sample 7, 2 V\nPoints,41\n\ntime,current\nus,nA\n" + rows("{:.4f},{:.5f}") + "End\n",
+    "comments and gaps": rows("{:.4f},{:.5f}, # ok", end="\n\n# 1,2\n"),
+    "late start": rows("{:.4f},{:.5f}", TIMES + 1234.5),
+    "negative": rows("{:.4f},{:.7e}", values=-1e-9 * current(TIMES)),
+    "newest first": rows("{:.4f},{:.5f}", TIMES[::-1], current(TIMES)[::-1]),
+    "other columns": "index,current,bias (V),time_us,note\n" + rows("7,{1:.5f},0.5,{0:.4f},ok"),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_messy_files_give_the_same_sample_times(tmp_path, name):
+    fit = fitted(tmp_path, FILES[name])
+    assert fit.device.sample(4).times == pytest.approx(true_times(), rel=1e-4)
+    assert fit.residual < 1e-5
+    assert fit.device.time_unit == (
+        "us" if "us" in FILES[name] or "\u00b5" in FILES[name] else None
+    )
+
+
+def test_the_papers_shallow_curve_is_recovered_from_noise():
+    seconds = np.linspace(0, 1e-4, 500)
+    values = 110.989 * np.exp(-((seconds / 1.3425) ** 0.495)) - 109.989
+    noise = np.random.default_rng(0).normal(0, 0.003, 500)
+    fit = fit_device([Trace("run", seconds, values + noise)])
+    assert fit.device.sample(4).times * 1e6 == pytest.approx(IN2O3.sample(4).times, abs=0.15)
+    assert fit.residual == pytest.approx(0.003, rel=0.1)
+
+
+def test_options_pick_the_columns_and_a_window_in_mid_decay(tmp_path):
+    text = "a,b,c\n" + rows("{1:.5f},{0:.4f},{0:.4f}")
+    fit = fitted(tmp_path, text, "3", ["A"], start=5.0, end=60.0)
+    assert fit.device.sample(4).times == pytest.approx(true_times(5, 60), rel=1e-3)
+
+
+@pytest.mark.parametrize("layout", ["columns", "stacked"])
+def test_several_runs_give_a_band(tmp_path, layout):
+    quick, slow = current(TIMES, tau=12), current(TIMES, tau=35)
+    text = rows("{},{}", values=quick) + rows("{},{}", values=slow)
+    if layout == "columns":
+        text = rows("{0},{1[0]},{1[1]}", values=np.c_[quick, slow])
+    device = fitted(tmp_path, text).device
+    lower, upper = device.band(TIMES)
+    assert lower == pytest.approx((quick - quick[-1]) / np.ptp(quick), abs=1e-5)
+    assert upper == pytest.approx((slow - slow[-1]) / np.ptp(slow), abs=1e-5)
+    assert device.curve.response(TIMES) == pytest.approx((lower + upper) / 2, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        300 - current(TIMES),
+        current(TIMES) - 300,
+        np.full(41, 5.0),
+        np.random.default_rng(0).normal(5, 1, 41),
+        np.cos(TIMES / 8) + 2,
+    ],
+)
+def test_data_that_does_not_decay_is_refused(tmp_path, values):
+    with pytest.raises(InputError, match="does not decay"):
+        fitted(tmp_path, rows("{},{}", values=values))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "fewer than 5 rows"),
+        (rows("{}"), "fewer than 5 rows"),
+        (rows("{},{}") + "81,oops\n82,50\n", "line 42: 'oops'"),
+        (rows("{};{}") + "81;1,234\n", "one decimal mark"),
+        (rows("{},{}") + "3,50\n", "line 42: time goes back"),
+    ],
+)
+def test_a_damaged_file_is_refused(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        fitted(tmp_path, text)
+
+
+def test_the_command_saves_a_device_that_the_hardware_takes(tmp_path):
+    data, out = tmp_path / "decay.csv", tmp_path / "device.json"
+    data.write_text(FILES["comma"])
+    arguments = ["ttfs", "fit", str(data), "--out", str(out), "--json"]
+    assert CliRunner().invoke(cli, [*arguments, "--clock", "5us"]).exit_code == 2
+    assert not out.exists()
+    record = json.loads(CliRunner().invoke(cli, arguments).stdout)
+    assert record["sample_times"] == pytest.approx(true_times(), rel=1e-4)
+    assert (tmp_path / "device.png").read_bytes().startswith(b"\x89PNG")
+    spec = NeuronSpec(device=str(out), clock="100ns")
+    assert spec.ticks.tolist() == [*np.rint(true_times() * 10), 800]
+    assert str(tmp_path) not in json.dumps(spec.parameters())
