@@ -23,9 +23,8 @@ error = np.abs(evaluate("tanh", x, spec) - np.tanh(x.astype(np.float64)))
 print(f"largest error: {error.max():.5f}")
 
 verdict = verify(NONLINEAR, spec)
-print(
-    f"the RTL matches the model on {verdict.output_beats} beats; tanh is code {spec.code('tanh')}"
-)
+print(f"the RTL matches the model on {verdict.output_beats} beats")
+print(f"select tanh with function code {spec.code('tanh')}")
 
 folder = Path(sys.argv[1] if len(sys.argv) > 1 else "build/tanh")
 print("wrote", *emit(NONLINEAR, spec).write(folder))

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from blockspike.golden.nonlinear.functions import Function
+from blockspike.golden.nonlinear.functions import FP16_MAX, Function
 from blockspike.golden.nonlinear.tables import (
     Geometry,
     Integers,
@@ -34,7 +34,7 @@ class Entries:
     signed: bool
     top: int
     largest_shift: int
-    #: Whether any gated function's table exceeds 1.
+    #: Whether a table can lift a product out of FP16's subnormal range, or past its largest value.
     amplifies: bool
     fraction_bits: int
 
@@ -67,7 +67,7 @@ def entries(functions: tuple[Function, ...], geometry: Geometry) -> Entries:
         for name in ("exponent", "base", "slope", "falling")
     )
     integers, exponents = np.stack([results(*side, geometry) for side in sides], axis=1)
-    gated = [function.gated for function, _ in sides]
+    harmless = [1 if function.gated else FP16_MAX for function, _ in sides]
     bits = max(map(result_bits, functions))
     # An elementwise function's asymptotes need a result of exactly 1.
     unit = [1 - bits] if len(sides) > 1 else []
@@ -81,6 +81,6 @@ def entries(functions: tuple[Function, ...], geometry: Geometry) -> Entries:
         signed=bool((integers < 0).any()),
         top=top,
         largest_shift=top - bottom,
-        amplifies=bool((np.abs(np.ldexp(integers, exponents)[gated]) > 1).any()),
+        amplifies=bool((np.abs(np.ldexp(integers, exponents)).max(axis=(1, 2)) > harmless).any()),
         fraction_bits=geometry.fraction_bits,
     )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from blockspike.golden.floats import FP16
 from blockspike.golden.nonlinear.functions import FP16_MAX, SOFTMAX, Function
 from blockspike.golden.nonlinear.spec import (
     RECIPROCAL_ADDRESS_BITS,
@@ -21,9 +22,8 @@ from blockspike.golden.nonlinear.tables import Geometry, results, signs
 from blockspike.golden.tensor import from_blocks, real_array
 from blockspike.support.errors import InputError
 
-NAN = 0x7E00
-INFINITY = 0x7C00
-MINUS_INFINITY = 0xFC00
+NAN, INFINITY = FP16.nan, FP16.infinity
+MINUS_INFINITY = 0x8000 | INFINITY
 
 _CHUNK_VALUES = 1 << 15
 

@@ -42,7 +42,8 @@ def stimulus(spec: NonlinearSpec, rng: Rng) -> Traffic:
         for field, limit in (("function", len(spec.functions)), ("maximum", 1 << 16)):
             if field in row:
                 row[field][1:] = rng.integers(limit, size=beat_count(row) - 1)
-    shortest = _beats(spec, spec.functions[0], np.zeros(1))
+    first = spec.functions[0]
+    shortest = _beats(spec, first, [0 if first.reach(negative=False) else -_LEAST_SUBNORMAL])
     return {"i": join_beats([shortest, *(rows[k] for k in rng.permutation(len(rows))), shortest])}
 
 
@@ -62,7 +63,7 @@ def _any_finite(rng: Rng, count: int) -> NDArray[np.float64]:
 def _softmax_rows(spec: NonlinearSpec, rng: Rng) -> Iterator[Any]:
     lanes, inf = spec.lanes, np.inf
     tail = rng.normal(size=lanes + 1)
-    rows = [
+    rows: list[Any] = [
         [-inf] * (lanes + 1),
         [-inf] * lanes + [*tail],
         [np.nan, *tail],
@@ -80,7 +81,7 @@ def _softmax_rows(spec: NonlinearSpec, rng: Rng) -> Iterator[Any]:
         *(5 * np.eye(2 * lanes)[rng.permutation(2 * lanes)[:8]]),
     ]
     for _ in range(max(_RANDOM_VALUES // lanes // 2, 16)):
-        length = rng.integers(1, 4 * lanes)
+        length = int(rng.integers(1, 4 * lanes))
         row = rng.normal(rng.choice([0, 0, -30, 200]), 2.0 ** rng.integers(-5, 4), length)
         row[rng.random(length) < 0.1] = rng.choice([-inf, -FP16_MAX])
         rows += [row] if rng.random() < 0.8 else [row, _any_finite(rng, length)]

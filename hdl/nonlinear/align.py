@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 
 from blockspike.golden.nonlinear.spec import NonlinearSpec
-from blockspike.hdl.nonlinear.stage import Stage, choose, named, position_fields
+from blockspike.hdl.arith.bits import named
+from blockspike.hdl.nonlinear.stage import Stage, choose, position_fields
 from blockspike.hdl.streams import Pipeline, delay, lanes
 
 
@@ -39,12 +40,12 @@ class Aligner(Stage):
         union = named(m, "union", Cat((column & inside).any() for column in columns))
         # Ones from the block's leading bit down: the shared exponent as a thermometer code.
         extent = named(m, "extent", Cat(union[bit:].any() for bit in range(bits)))
-        low_extent = named(m, "low_extent", extent >> gap, bits)
+        low_extent = named(m, "low_extent", extent >> gap)
         masks = [extent >> spec.mantissa_bits(function) for function in spec.functions]
-        cut = named(m, "cut", choose(beat.tag.function, masks), bits)
+        cut = named(m, "cut", choose(beat.tag.function, masks))
         for lane, position in enumerate(beat.positions):
-            flag = named(m, f"flag{lane}", (position & ~low_extent).any() if gap else 1)
-            mask = named(m, f"cut{lane}", Mux(flag, cut, cut >> gap), bits)
+            flag = named(m, f"flag{lane}", (position & ~low_extent).any() if gap else Const(1))
+            mask = named(m, f"cut{lane}", Mux(flag, cut, cut >> gap))
             m.d.comb += [
                 block.flags[lane].eq(flag),
                 block.positions[lane].eq(position & ~mask | mask & ~(mask >> 1)),

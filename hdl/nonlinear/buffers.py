@@ -6,7 +6,8 @@ from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import memory, stream, wiring
 
 from blockspike.golden.nonlinear.spec import NonlinearSpec
-from blockspike.hdl.nonlinear.stage import ends_group, named
+from blockspike.hdl.arith.bits import named
+from blockspike.hdl.nonlinear.stage import ends_group
 from blockspike.hdl.streams import Pipeline, register
 
 
@@ -59,7 +60,7 @@ class Queue(wiring.Component):
     def _pointer(self, m: Module, name: str, step: Value) -> tuple[Signal, Signal]:
         pointer = Signal(range(self.depth), name=name)
         following = Mux(pointer == self.depth - 1, 0, pointer + 1)
-        following = named(m, f"next_{name}", following, pointer.shape())
+        following = named(m, f"next_{name}", following[: len(pointer)])
         with m.If(step):
             m.d.sync += pointer.eq(following)
         return pointer, following

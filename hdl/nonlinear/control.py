@@ -7,7 +7,8 @@ from amaranth.lib import stream, wiring
 
 from blockspike.golden.nonlinear.model import MINUS_INFINITY
 from blockspike.golden.nonlinear.spec import NonlinearSpec
-from blockspike.hdl.nonlinear.stage import is_softmax, named, tag, value_fields
+from blockspike.hdl.arith.bits import named
+from blockspike.hdl.nonlinear.stage import is_softmax, tag, value_fields
 from blockspike.hdl.streams import Pipeline, beats, lanes, register
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value
-from amaranth.lib import data, memory, stream, wiring
+from amaranth.lib import data, stream, wiring
 
 from blockspike.golden.nonlinear.entries import Entries, entries
 from blockspike.golden.nonlinear.functions import SOFTMAX
@@ -14,16 +14,10 @@ from blockspike.golden.nonlinear.spec import (
     SUM_FRACTION_BITS,
     NonlinearSpec,
 )
+from blockspike.hdl.arith.bits import named
 from blockspike.hdl.nonlinear.buffers import hold_rows
-from blockspike.hdl.nonlinear.stage import (
-    Stage,
-    ends_group,
-    findings,
-    named,
-    one_of,
-    result,
-    tag,
-)
+from blockspike.hdl.nonlinear.rom import read_rom
+from blockspike.hdl.nonlinear.stage import Stage, ends_group, findings, one_of, result, tag
 from blockspike.hdl.streams import Pipeline, beats, delay, lanes, register
 
 
@@ -122,11 +116,7 @@ class SumReciprocal(wiring.Component):
 def reciprocal_fraction(m: Module, address: Value) -> Value:
     """The reciprocal's bits below its leading one, from the sum's bits below its own."""
     fractions = (reciprocals() - (1 << RECIPROCAL_BITS - 1)).tolist()
-    rom = memory.Memory(shape=RECIPROCAL_BITS - 1, depth=len(fractions), init=fractions)
-    m.submodules.reciprocals = rom
-    port = rom.read_port(domain="comb")
-    m.d.comb += port.addr.eq(address)
-    return port.data
+    return read_rom(m, "reciprocals", fractions, RECIPROCAL_BITS - 1, [address])[0]
 
 
 def _carry_save(m: Module, name: str, words: list[Value], width: int) -> list[Value]:

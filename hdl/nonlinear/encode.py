@@ -5,16 +5,16 @@ from typing import Any
 from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data
 
-from blockspike.golden.nonlinear.model import INFINITY, NAN
+from blockspike.golden.floats import FP16
 from blockspike.golden.nonlinear.spec import NonlinearSpec
+from blockspike.hdl.arith.bits import named
 from blockspike.hdl.arith.timeline import Timeline
 from blockspike.hdl.nonlinear.multiply import multiply_lanes
 from blockspike.hdl.nonlinear.route import FACTOR_BIAS, operand_fields
-from blockspike.hdl.nonlinear.stage import Stage, named
+from blockspike.hdl.nonlinear.stage import Stage
 from blockspike.hdl.streams import Pipeline, delay, lanes, register
 
 _KEPT_BITS = 12  # FP16's significand and the bit that rounds it
-_FP16_BIAS = 15
 # In XOR delays. The first stage then ends where the product is down to two rows.
 _MULTIPLIER_PERIOD = 12
 _KIND = data.StructLayout({"sign": 1, "infinite": 1, "nan": 1})
@@ -56,7 +56,7 @@ class Encoder(Stage):
 
     def _scale(self, m: Module, lane: int, top: int, result: Any, factor: Any) -> Any:
         """One less than a product's exponent field, if its leading one is as low as it can be."""
-        offset = top - 1 - self.slack + self.spec.entries.top - FACTOR_BIAS + _FP16_BIAS - 1
+        offset = top - 1 - self.slack + self.spec.entries.top - FACTOR_BIAS + FP16.bias - 1
         layout = data.StructLayout({"exponent": signed(7), "kind": _KIND})
         scale = Signal(layout, name=f"scale{lane}")
         m.d.comb += [
@@ -92,6 +92,8 @@ class Encoder(Stage):
         rounded = named(m, f"rounded{lane}", Cat(kept[1:-1], exponent) + kept[0])
         magnitude = rounded[:15]
         if self.spec.entries.amplifies:
-            magnitude = Mux(rounded >= INFINITY, INFINITY, magnitude)
-        magnitude = named(m, f"magnitude{lane}", Mux(placed.kind.infinite, INFINITY, magnitude))
-        return Mux(placed.kind.nan, NAN, Cat(magnitude, placed.kind.sign & magnitude.any()))
+            magnitude = Mux(rounded >= FP16.infinity, FP16.infinity, magnitude)
+        magnitude = named(
+            m, f"magnitude{lane}", Mux(placed.kind.infinite, FP16.infinity, magnitude)
+        )
+        return Mux(placed.kind.nan, FP16.nan, Cat(magnitude, placed.kind.sign & magnitude.any()))

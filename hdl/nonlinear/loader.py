@@ -11,6 +11,7 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, memory, stream, wiring
 
 from blockspike.golden.nonlinear.spec import NonlinearSpec
+from blockspike.hdl.arith.bits import named
 from blockspike.hdl.nonlinear.align import block_fields
 from blockspike.hdl.nonlinear.buffers import Queue
 from blockspike.hdl.nonlinear.lookup import (
@@ -21,7 +22,7 @@ from blockspike.hdl.nonlinear.lookup import (
     is_negative,
     side_index,
 )
-from blockspike.hdl.nonlinear.stage import Stage, choose, named
+from blockspike.hdl.nonlinear.stage import Stage, choose
 from blockspike.hdl.streams import Pipeline, beats, lanes
 
 _LOOKAHEAD = 16  # blocks between a claim and its read: enough to hide a load and some latency
@@ -103,7 +104,7 @@ class LoadedLookup(Stage):
             needed = (Cat(b == bank for b in lane_banks) & block.carried.inside).any()
             needed = named(m, f"needed{bank}", needed)
             table = side_index(spec, block.tag.function, negative) * levels + block.levels[flag]
-            table = named(m, f"table{bank}", table, loads.payload.table.shape())
+            table = named(m, f"table{bank}", table[: len(loads.payload.table)])
             newer = Signal(name=f"newer{bank}")
             hits = []
             for way, slot in enumerate((2 * bank, 2 * bank + 1)):

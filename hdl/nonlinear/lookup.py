@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 from amaranth import Cat, Const, Module, Mux, Shape, Signal, Value
-from amaranth.lib import data, memory
+from amaranth.lib import data
 
 from blockspike.golden.nonlinear.spec import NonlinearSpec
+from blockspike.hdl.arith.bits import named
 from blockspike.hdl.arith.timeline import Timeline
 from blockspike.hdl.nonlinear.align import block_fields
 from blockspike.hdl.nonlinear.multiply import multiply_lanes
-from blockspike.hdl.nonlinear.stage import Stage, carried, choose, is_softmax, named, result_fields
+from blockspike.hdl.nonlinear.rom import read_rom
+from blockspike.hdl.nonlinear.stage import Stage, carried, choose, is_softmax, result_fields
 from blockspike.hdl.streams import Pipeline, lanes, register
 
 
@@ -84,17 +86,14 @@ class RomLookup(Stage):
         words = spec.entries.packed()[:, : 1 if spec.folded else None]
         # Padding each index to a power of two makes the address a concatenation.
         words = np.pad(words, [(0, (1 << (n - 1).bit_length()) - n) for n in words.shape], "edge")
-        m.submodules.rom = rom = memory.Memory(
-            shape=entry(spec).size, depth=words.size, init=words.ravel().tolist()
-        )
-        reads = []
+        levels, addresses = [], []
         for lane in range(spec.lanes):
             level, address = address_at(m, spec, beat, lane)
             side = side_index(spec, beat.tag.function, is_negative(spec, beat, lane))
-            port = rom.read_port(domain="comb")
-            m.d.comb += port.addr.eq(Cat(address, level, side))
-            reads.append((port.data, level))
-        give_entries(m, self, beat, reads, pipeline.advance)
+            levels.append(level)
+            addresses.append(Cat(address, level, side))
+        found = read_rom(m, "rom", words.ravel().tolist(), entry(spec).size, addresses)
+        give_entries(m, self, beat, list(zip(found, levels, strict=True)), pipeline.advance)
         return m
 
 

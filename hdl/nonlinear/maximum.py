@@ -3,16 +3,16 @@
 from itertools import combinations
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 
 from blockspike.golden.nonlinear.spec import NonlinearSpec
+from blockspike.hdl.arith.bits import named
 from blockspike.hdl.nonlinear.buffers import hold_rows
 from blockspike.hdl.nonlinear.stage import (
     Stage,
     ends_group,
     from_order_key,
-    named,
     one_of,
     order_key,
     value_fields,
@@ -36,13 +36,9 @@ class MaximumTree(wiring.Component):
 
         keys = [named(m, f"key{k}", order_key(x)) for k, x in enumerate(self.i.payload["values"])]
         for stage in range(1, depth + 1):
-            names = {k: f"largest{stage}_{k // 4}" for k in range(0, len(keys), 4)}
-            keys = [
-                register(
-                    m, _largest(m, name, keys[k : k + 4]), pipeline.advance, f"{name}_s{stage}"
-                )
-                for k, name in names.items()
-            ]
+            starts = range(0, len(keys), 4)
+            keys = [_largest(m, f"largest{stage}_{k // 4}", keys[k : k + 4]) for k in starts]
+            keys = [register(m, key, pipeline.advance, f"{key.name}_s{stage}") for key in keys]
         last = delay(m, self.i.payload.last, pipeline.advance, depth, "last")
         running = Signal(16)
         largest = _largest(m, "largest", [*keys, running])
@@ -56,7 +52,7 @@ class MaximumTree(wiring.Component):
         return m
 
 
-def _largest(m: Module, name: str, keys: list[Value]) -> Value:
+def _largest(m: Module, name: str, keys: list[Signal]) -> Signal:
     """Compares every pair at once, which is quicker than a tree of comparisons."""
     above = {}
     for a, b in combinations(range(len(keys)), 2):

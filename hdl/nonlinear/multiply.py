@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from amaranth import Cat, Value
 
+from blockspike.hdl.arith.bits import named
 from blockspike.hdl.arith.heap import BitHeap
 from blockspike.hdl.arith.timeline import Plane, Timeline
-from blockspike.hdl.nonlinear.stage import named
 
 
 def multiply_lanes(

@@ -3,24 +3,16 @@
 from typing import Any
 
 import numpy as np
-from amaranth import Cat, Module, Mux, Signal, Value, signed
+from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import data
 
+from blockspike.golden.floats import FP16
 from blockspike.golden.nonlinear.functions import Function
 from blockspike.golden.nonlinear.spec import RECIPROCAL_BITS, SUM_FRACTION_BITS, NonlinearSpec
+from blockspike.hdl.arith.bits import named
+from blockspike.hdl.arith.floats import Float
 from blockspike.hdl.nonlinear.divide import RowDivider, exp_entries, sum_leads
-from blockspike.hdl.nonlinear.stage import (
-    FP16,
-    Stage,
-    choose,
-    is_nan,
-    is_softmax,
-    named,
-    normal_exponent,
-    result,
-    result_fields,
-    significand,
-)
+from blockspike.hdl.nonlinear.stage import Stage, choose, is_softmax, result, result_fields
 from blockspike.hdl.streams import lanes
 
 #: Worth `significand * 2^(exponent - FACTOR_BIAS)`: FP16 unpacked, with room for small reciprocals.
@@ -81,13 +73,13 @@ class Router(Stage):
         ):
             options = [_factor(f, x, beat.carried.inside[lane]) for f in spec.elementwise]
             options[:0] = options[: spec.has_softmax]  # code 0 is then never chosen
-            chosen = named(m, f"factor{lane}", choose(beat.tag.function, options), FP16)
+            chosen = Float(named(m, f"factor{lane}", choose(beat.tag.function, options)), FP16)
             m.d.comb += [
-                factor.significand.eq(significand(chosen)),
-                factor.exponent.eq(normal_exponent(chosen)),
-                factor.sign.eq(chosen.sign),
-                factor.infinite.eq(chosen.exponent.all()),
-                factor.nan.eq(is_nan(FP16(x)) | beat.tag.error),
+                factor.significand.eq(chosen.significand),
+                factor.exponent.eq(chosen.exponent),
+                factor.sign.eq(chosen.negative),
+                factor.infinite.eq(chosen.field.all()),
+                factor.nan.eq(Float(x, FP16).is_nan | beat.tag.error),
             ]
         return direct
 
@@ -121,7 +113,7 @@ def _factor(function: Function, x: Value, inside: Value) -> Value:
     """FP16 bits: the input or 1 inside the active range, and the asymptote outside it."""
 
     def bits(term: Any) -> Any:
-        return x if term == "x" else int(np.float16(term).view(np.uint16))
+        return x if term == "x" else Const(int(np.float16(term).view(np.uint16)), 16)
 
     asymptote = Mux(x[15], bits(function.below), bits(function.above))
     return Mux(inside, bits("x" if function.gated else 1), asymptote)

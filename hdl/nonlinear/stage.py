@@ -1,16 +1,14 @@
-"""What the nonlinear unit's stages share: their base class, their beats and FP16's fields."""
+"""What the nonlinear unit's stages share: their base class, their beats and some small logic."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Mux, Value
 from amaranth.lib import data, wiring
 
 from blockspike.golden.nonlinear.entries import Entries
 from blockspike.golden.nonlinear.spec import NonlinearSpec
 from blockspike.hdl.streams import beats, lanes
-
-FP16 = data.StructLayout({"fraction": 10, "exponent": 5, "sign": 1})
 
 
 class Stage(wiring.Component):
@@ -76,26 +74,6 @@ def result(entries: Entries) -> data.StructLayout:
 
 def result_fields(spec: NonlinearSpec) -> dict[str, Any]:
     return {"results": lanes(result(spec.entries), spec.lanes), "carried": carried(spec)}
-
-
-def named(m: Module, name: str, value: Any, shape: Any = None) -> Any:
-    """A wire that holds `value`."""
-    wire = Signal(Value.cast(value).shape() if shape is None else shape, name=name)
-    m.d.comb += Value.cast(wire).eq(value)
-    return wire
-
-
-def significand(x: Any) -> Value:
-    return Cat(x.fraction, x.exponent.any())
-
-
-def normal_exponent(x: Any) -> Value:
-    """The exponent field, with a subnormal's counted as 1."""
-    return Cat(x.exponent[0] | ~x.exponent.any(), x.exponent[1:])
-
-
-def is_nan(x: Any) -> Value:
-    return x.exponent.all() & x.fraction.any()
 
 
 def order_key(bits: Value) -> Value:

@@ -6,20 +6,19 @@ import numpy as np
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data
 
+from blockspike.golden.floats import FP16
 from blockspike.golden.nonlinear.functions import SOFTMAX, Function
 from blockspike.golden.nonlinear.model import MINUS_INFINITY
 from blockspike.golden.nonlinear.spec import NonlinearSpec
+from blockspike.hdl.arith.bits import named
+from blockspike.hdl.arith.floats import Float
 from blockspike.hdl.nonlinear.stage import (
-    FP16,
     Stage,
     choose,
     findings,
     is_softmax,
-    named,
-    normal_exponent,
     order_key,
     position_fields,
-    significand,
     value_fields,
 )
 from blockspike.hdl.streams import Pipeline, register
@@ -50,11 +49,11 @@ class Subtractor(Stage):
         if spec.has_softmax:
             # Our own maximum is never -0 in a row that holds +0, but a given one may be.
             sign = _signless_zero(beat.maximum)[15] if spec.given_maximum else beat.maximum[15]
-            peak = _fixed(m, "peak_size", FP16(beat.maximum)) ^ sign.replicate(_FIXED_BITS)
+            peak = _fixed(m, "peak_size", Float(beat.maximum, FP16)) ^ sign.replicate(_FIXED_BITS)
             peak = named(m, "peak", Cat(peak, sign))
             m.d.comb += minuend.eq(Mux(is_softmax(spec, beat.tag), self._window(peak, SOFTMAX), 0))
             m.d.comb += out.carried.findings.eq(register(m, self._examine(m), advance, "found_s1"))
-        for lane, x in enumerate(map(FP16, beat["values"])):
+        for lane, x in enumerate(Float(value, FP16) for value in beat["values"]):
             fixed = _fixed(m, f"fixed{lane}", x)
             options = [
                 self._begin(m, lane, x, fixed, peak)
@@ -82,23 +81,23 @@ class Subtractor(Stage):
         end = _POINT + function.span
         return fixed[end - self.spec.geometry.position_bits : end]
 
-    def _begin(self, m: Module, lane: int, x: Any, fixed: Value, peak: Value) -> Value:
+    def _begin(self, m: Module, lane: int, x: Float, fixed: Value, peak: Value) -> Value:
         """All of `peak - x` but the sum of the position's own bits."""
         end = _POINT + SOFTMAX.span
         start = end - self.spec.geometry.position_bits
         # Both terms are in ones' complement, so their sum is 1 short where the signs match.
-        negated = named(m, f"negated{lane}", Cat(fixed, 0) ^ (~x.sign).replicate(len(peak)))
-        low = Cat(1, peak[:start]) + Cat(peak[-1] == x.sign, negated[:start])
+        negated = named(m, f"negated{lane}", Cat(fixed, 0) ^ (~x.negative).replicate(len(peak)))
+        low = Cat(1, peak[:start]) + Cat(peak[-1] == x.negative, negated[:start])
         # The upper bits sum to zero just where each cancels the carry that it would then get.
         differ = named(m, f"differ{lane}", peak[end:] ^ negated[end:])
-        near = (differ[1:] == (peak | negated)[end:-1]) & ~x.exponent.all()
+        near = (differ[1:] == (peak | negated)[end:-1]) & ~x.field.all()
         near = named(m, f"near{lane}", near)
         return Cat(self._window(negated, SOFTMAX), low[-1], near & ~differ[0], near & differ[0])
 
     def _examine(self, m: Module) -> Any:
         beat, found = self.i.payload, Signal(findings(self.spec))
         values = list(beat["values"])
-        invalid = (FP16(x).exponent.all() & (x != MINUS_INFINITY) for x in values)
+        invalid = (Float(x, FP16).field.all() & (x != MINUS_INFINITY) for x in values)
         m.d.comb += found.invalid.eq(Cat(invalid).any())
         if self.spec.given_maximum:
             peak = named(m, "peak_key", order_key(_signless_zero(beat.maximum)))
@@ -115,16 +114,16 @@ def _difference(bits: int) -> data.StructLayout:
     return data.StructLayout({"addend": bits, "carry": 1, "inside": 2})
 
 
-def _fixed(m: Module, name: str, x: Any) -> Value:
+def _fixed(m: Module, name: str, x: Float) -> Value:
     """The magnitude in units of 2^-24."""
-    return named(m, name, (significand(x) << normal_exponent(x))[1 : 1 + _FIXED_BITS])
+    return named(m, name, (x.significand << x.exponent)[1 : 1 + _FIXED_BITS])
 
 
 def _signless_zero(bits: Value) -> Value:
     return Cat(bits[:15], bits[15] & bits[:15].any())
 
 
-def _is_inside(x: Any, function: Function) -> Value:
+def _is_inside(x: Float, function: Function) -> Value:
     magnitudes = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float64)
     positive, negative = (int(magnitudes.searchsorted(function.reach(s))) for s in (False, True))
-    return Value.cast(x)[:15] < Mux(x.sign, negative, positive)
+    return x.bits[:15] < Mux(x.negative, negative, positive)
