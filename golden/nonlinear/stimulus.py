@@ -1,6 +1,7 @@
 """Seeded rows for the nonlinear unit's bench, and the corner cases that they must reach."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,12 @@ def _softmax_rows(spec: NonlinearSpec, rng: Rng) -> Iterator[Any]:
         row = rng.normal(rng.choice([0, 0, -30, 200]), 2.0 ** rng.integers(-5, 4), length)
         row[rng.random(length) < 0.1] = rng.choice([-inf, -FP16_MAX])
         rows += [row] if rng.random() < 0.8 else [row, _any_finite(rng, length)]
+    for top, side in product((4, 3), (0, 1)):
+        # Distances just either side of the flag's threshold, in the block of a far value.
+        threshold = 2.0 ** (top - spec.block_format.range_step + side)
+        for _ in range(3):
+            close = threshold * rng.uniform(0.5, 1, lanes)
+            rows.append(-np.array([0, *close[1:], 0.6 * 2**top, *close[1:]]))
     yield from (row[: spec.max_row] for row in rows)
     if spec.row_beats <= _LONGEST_ROW_BEATS:
         # Flat but for a few values, so that the sum is near its largest.
