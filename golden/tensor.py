@@ -68,12 +68,12 @@ def quantize(
     fmt = Format.parse(format, exponent_bits=exponent_bits, block_size=block_size)
     check_rounding(rounding)
     values = real_array(x)
-    real = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
+    real: Any = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
     blocks = as_blocks(values, fmt.block_size)
     codes = np.empty(blocks.shape, fmt.code_dtype)
     exponents = np.empty(len(blocks), np.uint8)
     for rows in chunks(blocks):
-        part = np.ascontiguousarray(blocks[rows], real)
+        part: Floats = np.ascontiguousarray(blocks[rows], real)
         codes[rows], fields = encode_blocks(part, fmt, rounding, exponent_offset)
         check_exponents(part, fields, fmt)
         exponents[rows] = fields

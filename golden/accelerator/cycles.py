@@ -1,7 +1,7 @@
 """Predicts the accelerator's cycles and off-chip traffic without simulating.
 
 The host is taken to send and receive a beat every cycle, and tables to be on chip. The fixed
-terms are the depths of the hardware's pipelines; none is fitted.
+terms are the depths of the hardware's pipelines.
 """
 
 from collections.abc import Iterable, Sequence
@@ -97,21 +97,33 @@ def command_cost(spec: AcceleratorSpec, header: Header) -> Cost:
         )
     groups, word = header.groups(spec), spec.columns * WORD_BITS
     tiles, words, has_bias = groups * header.depth, header.rows * groups, header.start == Start.BIAS
-    interval = max(header.rows, spec.tile_cycles, ACCUMULATE_CYCLES if header.depth > 1 else 1)
-    first_tile = spec.tile_beats + has_bias
-    computing = first_tile + (tiles - 1) * interval
     sums_read = words * (header.depth - (header.start != Start.HELD))
     return (
         framing
         + _finish_cost(spec, header)
         + Cost(
-            cycles=max(computing, header.beats_in(spec)) + header.rows + spec.array_latency + 5,
+            cycles=_multiply_cycles(spec, header),
             array_cycles=tiles * header.rows,
             offchip_bits=tiles * spec.columns * b_bits + has_bias * groups * word,
             buffer_bits=tiles * (2 * spec.columns * b_bits + header.rows * (a_bits + word))
             + sums_read * word,
         )
     )
+
+
+def _multiply_cycles(spec: AcceleratorSpec, header: Header) -> int:
+    has_bias = header.start == Start.BIAS
+    tile = max(header.rows, spec.tile_cycles)
+    next_block = max(tile, ACCUMULATE_CYCLES, spec.tile_beats)
+    within_group = (header.depth - 1) * next_block
+    tail = header.rows + spec.array_latency + 5  # from a tile's arrival to its last sum
+    group = max(
+        (header.depth - 1) * max(tile, ACCUMULATE_CYCLES) + tile,
+        header.depth * spec.tile_beats + has_bias,
+        has_bias * tail / spec.weight_tiles,  # a bias keeps its place in the queue until it is used
+    )
+    first_tile = spec.tile_beats + has_bias
+    return first_tile + round((header.groups(spec) - 1) * group) + within_group + tail
 
 
 def _finish_cost(spec: AcceleratorSpec, header: Header) -> Cost:
@@ -126,7 +138,9 @@ def _finish_cost(spec: AcceleratorSpec, header: Header) -> Cost:
     reads = header.rows * groups * (2 if function == "softmax" else 1)
     cycles = reads + 3 + (spec.nonlinear.latency + 1 if function else 0)
     if function == "softmax":
-        cycles += header.rows * max(spec.nonlinear.maximum_stages, 0) + groups - 1
+        cycles += header.rows * spec.nonlinear.maximum_stages + groups - 1
+    elif function and spec.nonlinear.has_softmax:
+        cycles -= spec.nonlinear.reciprocal_wait
     if header.destination == Destination.HOST:
         return Cost(cycles, offchip_bits=header.rows * groups * word, buffer_bits=reads * word)
     written = header.rows * header.result_blocks(spec) * block_bits(spec.activations)

@@ -94,7 +94,7 @@ def stimulus(spec: IntegerMacSpec, rng: np.random.Generator) -> Traffic:
     last = random_ends(a.size, size, rng).reshape(a.shape)
     last[:10] = np.arange(size) == size - 1  # the extreme rows stay whole
     last[:, -1] = True
-    runs = [(a[0, :1], b[0, :1], [True]), (a.ravel(), b.ravel(), last.ravel())]
+    runs: list[Any] = [(a[0, :1], b[0, :1], [True]), (a.ravel(), b.ravel(), last.ravel())]
     for code in extreme_codes(operands.b):
         length = 4 * size
         runs.append(([a[0, 0]] * length, [code] * length, np.arange(length) == length - 1))

@@ -1,14 +1,11 @@
 """Half, full and carry-propagating adders on planes of bits."""
 
-import os
 from collections.abc import Sequence
 from enum import Enum, auto
 from functools import cache
 from operator import and_, or_, xor
 
 from blockspike.hdl.arith.timeline import AND, AND_OR, XOR, Plane, Timeline
-
-K = eval(os.environ.get("KN", "{}"))
 
 
 def half_adder(line: Timeline, name: str, a: Plane, b: Plane) -> tuple[Plane, Plane]:

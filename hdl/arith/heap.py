@@ -6,11 +6,11 @@ from itertools import groupby
 
 from amaranth import Cat, Const, Module, Shape, Signal, Value
 
-from blockspike.hdl.arith.adders import Carry, full_adder, half_adder, prefix_adder, K
+from blockspike.hdl.arith.adders import Carry, full_adder, half_adder, prefix_adder
 from blockspike.hdl.arith.timeline import Plane, Timeline
 
 # The last adders of a tall column are few and all on the longest path, so speed is cheap there.
-_QUICK_HEIGHT = K.get("top", 8)
+_QUICK_HEIGHT = 14
 
 
 class BitHeap:

@@ -71,34 +71,16 @@ def one_hot(
 
 
 def shift(
-    line: Timeline,
-    name: str,
-    word: Mapping[int, Plane],
-    selects: Mapping[int, Plane],
-    fill: Plane | None = None,
+    line: Timeline, name: str, word: Mapping[int, Plane], selects: Mapping[int, Plane]
 ) -> dict[int, Plane]:
-    """A word's planes, by place, moved up by the selected amount; `fill` or 0 goes elsewhere."""
-    shifted, fills = {}, {}
+    """A word's planes, by place, moved up by the selected amount."""
+    shifted, zero = {}, Plane(Const(0, len(word[min(word)])))
     for place in range(min(word) + min(selects), max(word) + max(selects) + 1):
-        used = tuple(amount for amount in reversed(list(selects)) if place - amount in word)
-        pairs = [(selects[amount], word[place - amount]) for amount in used]
-        if fill is not None and len(used) < len(selects):
-            if used not in fills:
-                unused = [select for amount, select in selects.items() if amount not in used]
-                taken = [selects[amount] for amount in used]
-                fills[used] = (
-                    _any(line, f"{name}_fills{place}", unused)
-                    if len(unused) <= len(taken) or not taken
-                    else ~_any(line, f"{name}_takes{place}", taken)
-                )
-            pairs.insert(0, (fills[used], fill))
-        lanes = len(word[min(word)])
-        shifted[place] = line.select(f"{name}{place}", pairs) if pairs else Plane(Const(0, lanes))
+        pairs = [
+            (selects[k], word[place - k]) for k in reversed(list(selects)) if place - k in word
+        ]
+        shifted[place] = line.select(f"{name}{place}", pairs) if pairs else zero
     return shifted
-
-
-def _any(line: Timeline, name: str, planes: Sequence[Plane]) -> Plane:
-    return line.gate(name, AND, lambda *p: reduce(or_, p), *planes) if planes[1:] else planes[0]
 
 
 def range_values(fmt: Format) -> range:

@@ -11,7 +11,6 @@ from operator import and_, xor
 from typing import Self
 
 from blockspike.golden.formats import Format
-from blockspike.hdl.arith.adders import K
 from blockspike.hdl.arith.heap import BitHeap
 from blockspike.hdl.arith.timeline import AND, AND_OR, FAN_OUT, XOR, Plane, Timeline
 from blockspike.hdl.linear.operands import (
@@ -23,10 +22,12 @@ from blockspike.hdl.linear.operands import (
     shift,
 )
 
-_WIDEST_RIPPLE = K.get(
-    "wr", 8
-)  # product bits, beyond which a lane's multiplier ends in a prefix adder
-_WIDEST_SELECT = K.get("ws", 5)  # shift amounts, beyond which the shifter has two levels
+#: Product bits, beyond which a lane's multiplier ends in a prefix adder.
+_WIDEST_RIPPLE = 14
+#: Shift amounts, beyond which the shifter has two levels.
+_WIDEST_SELECT = 5
+#: Mantissa bits, from which Booth rows beat a multiplier a lane in a format without ranges.
+_NARROWEST_BOOTH = 7
 
 
 def _product_sign(line: Timeline, a: Operand, w: Operand) -> Plane | None:
@@ -37,7 +38,7 @@ def _product_sign(line: Timeline, a: Operand, w: Operand) -> Plane | None:
 
 
 def _lane_sum(heap: BitHeap, width: int) -> list[Plane]:
-    return heap.ripple() if width <= _WIDEST_RIPPLE else heap.total(slack=K.get("sl", 2) * AND_OR)
+    return heap.ripple() if width <= _WIDEST_RIPPLE else heap.total(slack=4 * AND_OR)
 
 
 @dataclass(frozen=True)
@@ -64,18 +65,11 @@ class MultiplyThenShift:
         assert negative is not None
         word = dict(enumerate(self._magnitude(line, w)))
         width = self.a.format.magnitude_bits + w.format.magnitude_bits
-
-        def flipped() -> dict[int, Plane]:
-            return {k: line.gate(f"flipped{k}", XOR, xor, word[k], negative) for k in word}
-
-        # Inverting first takes fewer XORs, but the shifter must then fill with the sign.
-        flips_first = width > K.get("ff", 2) * len(word)
-        word = flipped() if flips_first else word
         for level, selects in enumerate(self._shifts(line, w)):
-            word = shift(line, f"shifted{level}_", word, selects, negative if flips_first else None)
-        word = {place: word[place] for place in range(width)}
-        for place, plane in (word if flips_first else flipped()).items():
-            heap.add(plane, place)
+            word = shift(line, f"shifted{level}_", word, selects)
+        # Inverting before the shift takes fewer XORs, but filling with the sign costs more.
+        for place in range(width):
+            heap.add(line.gate(f"flipped{place}", XOR, xor, word[place], negative), place)
         heap.add_count("negatives", negative, {0: 1, width: -1})
 
     def _magnitude(self, line: Timeline, w: Operand) -> list[Plane]:
@@ -183,9 +177,8 @@ Multiplier = MultiplyThenShift | BoothRows
 
 
 def multiplier_for(a: Format, w: Format) -> type[Multiplier]:
-    """The structure with the least area x delay, by a rule fitted to synthesis results."""
-    if "booth" in K:
-        return BoothRows if K["booth"] else MultiplyThenShift
+    """The structure with the least area x delay in synthesis."""
     if a.twos_complement or w.twos_complement:
         return BoothRows
-    return MultiplyThenShift
+    is_long = min(a.mantissa_bits, w.mantissa_bits) >= _NARROWEST_BOOTH
+    return BoothRows if is_long and not (a.range_bits or w.range_bits) else MultiplyThenShift

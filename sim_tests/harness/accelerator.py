@@ -27,5 +27,5 @@ class RtlBackend:
         run = simulate(ACCELERATOR, spec, {"s_axis": as_beats(packets)}, wanted)
         *answers, counts = as_packets(run.outputs["m_axis"])
         self.counters.update(dict(zip(COUNTERS, counts.view("<u8")[:, 0].tolist(), strict=False)))
-        self.counters.subtract(busy_cycles=spec.latency, beats_in=1)
+        self.counters.subtract({"busy_cycles": spec.latency, "beats_in": 1})
         return [read_reply(spec, h, p) for h, p in zip(headers[:-1], answers, strict=True)]

@@ -1,10 +1,10 @@
 """The one cocotb testbench. It runs inside the simulator and serves every unit.
 
-It reads a job that `verify` wrote, plays it twice and records what came out:
+It reads a job that `verify` wrote, and records what comes out each time it plays it:
 
-- `steady`: no gaps and no backpressure, which shows latency and throughput.
-- `rough`: part of the job, a reset in mid-stream, then the whole job under random gaps,
-  backpressure and memory delays.
+- first with no gaps and no backpressure, which shows latency and throughput;
+- then under random gaps, backpressure and memory delays, cut short several times by a reset in
+  mid-stream, and at last to its end.
 
 It also watches the handshake rules. `verify` judges the record.
 """
@@ -21,6 +21,7 @@ from cocotb.triggers import Timer
 
 _PATIENCE = 20_000  # cycles with no beat on any stream, after which the unit has hung
 _DRAIN = 40  # cycles to watch for beats that should not come
+_RESET_WITHIN = (300, 100, 100, 50, 50)  # cycles, for each reset in mid-stream
 _MOOD_CYCLES = 24  # how long one mix of gaps and backpressure lasts
 
 
@@ -179,12 +180,13 @@ async def play_job(dut: Any) -> None:
     folder = Path(os.environ["BLOCKSPIKE_JOB"])
     job = json.loads((folder / "job.json").read_text())
     rng = random.Random(job["seed"])
-    if not job["clocked"]:
-        record = {"steady": await _settle_each(dut, job)}
+    if job["clocked"]:
+        record = [await _play(dut, job, rng, rough=False)]
+        busy = max(record[0]["length"] - _DRAIN, 1)
+        for longest in (*_RESET_WITHIN, None):
+            if not record[-1]["problem"]:
+                stop_after = longest and rng.randint(1, min(busy, longest))
+                record.append(await _play(dut, job, rng, rough=True, stop_after=stop_after))
     else:
-        record = {"steady": await _play(dut, job, rng, rough=False)}
-        if not record["steady"]["problem"]:
-            busy = max(1, min(record["steady"]["length"] - _DRAIN, 300))
-            await _play(dut, job, rng, rough=True, stop_after=rng.randint(busy // 2, busy))
-            record["rough"] = await _play(dut, job, rng, rough=True)
+        record = [await _settle_each(dut, job)]
     (folder / "record.json").write_text(json.dumps(record))

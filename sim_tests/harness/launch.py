@@ -43,7 +43,8 @@ def wave_suffix(simulator: str) -> str:
 
 
 def _build_and_test(simulator: str, top: str, module: str, flags: list[str], waves: bool) -> None:
-    from cocotb_tools.runner import get_results, get_runner
+    from cocotb_tools.check_results import get_results
+    from cocotb_tools.runner import get_runner
 
     runner = get_runner(simulator)
     runner.build(

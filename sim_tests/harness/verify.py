@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,6 @@ from blockspike.sim_tests.harness.launch import run_cocotb
 from blockspike.sim_tests.harness.wires import Stream, streams_of
 from blockspike.support.errors import VerificationError
 
-_PASSES = {"steady": "at full rate", "rough": "under gaps and backpressure, after a reset"}
 _INPUTS_SHOWN = 4
 
 
@@ -78,10 +77,11 @@ def verify(
     def fail(problem: str) -> VerificationError:
         return VerificationError(f"{design.top} failed {problem}\nseed: {seed}")
 
-    for key, played in record.items():
+    for index, played in enumerate(record):
         if problem := _difference(streams, inputs, expected, played) or played["problem"]:
-            raise fail(f"{_PASSES[key]}: {problem}")
-    cycles = record["steady"]["cycles"]
+            when = "under gaps and backpressure, after a reset" if index else "at full rate"
+            raise fail(f"{when}: {problem}")
+    cycles = record[0]["cycles"]
     main_in = next(n for n in ("i", *inputs) if n in inputs and n not in unit.setup_streams)
     main_out = "o" if "o" in expected else next(iter(expected))
     latency = cycles[main_out][0] - cycles[main_in][0] if own_stimulus else None
@@ -133,18 +133,21 @@ def _difference(
         for index, actual in enumerate(played["beats"][name]):
             if index < len(wanted) and tuple(actual) == wanted[index]:
                 continue
+            due = _shown(streams[name], wanted[index]) if wanted[index:] else "no beat"
             return "\n".join(
                 [
                     f"beat {index} of stream {name} is wrong",
                     *_causes(inputs, played, name, index, len(wanted)),
-                    f"expected: {_shown(streams[name], wanted[index]) if wanted[index:] else 'none'}",
+                    f"expected: {due}",
                     f"actual:   {_shown(streams[name], actual)}",
                 ]
             )
     return None
 
 
-def _causes(inputs: Traffic, played: dict[str, Any], output: str, index: int, total: int) -> Any:
+def _causes(
+    inputs: Traffic, played: dict[str, Any], output: str, index: int, total: int
+) -> Iterator[str]:
     """The input beats behind an output beat, where beats pair up; else the latest ones."""
     for name, beats in inputs.items():
         stop = int(
