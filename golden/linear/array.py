@@ -43,6 +43,10 @@ class ArraySpec(OperandSpec):
         return 1 + self.stages if self.stages else self.rows + self.columns
 
     @property
+    def exponent_sum_bits(self) -> int:
+        return max(self.a.exponent_bits, self.b.exponent_bits) + 1
+
+    @property
     def tile_cycles(self) -> int:
         """The fewest cycles from one tile's first activations to the next tile's."""
         return 1 if self.style == "fused" else self.rows + self.columns - 1

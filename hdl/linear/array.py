@@ -23,7 +23,7 @@ def tile_stream(spec: ArraySpec) -> stream.Signature:
 def result_stream(spec: ArraySpec) -> stream.Signature:
     return beats(
         sums=lanes(signed(spec.sum_bits(spec.rows)), spec.columns),
-        exponents=lanes(max(spec.a.exponent_bits, spec.b.exponent_bits) + 1, spec.columns),
+        exponents=lanes(spec.exponent_sum_bits, spec.columns),
         nan=lanes(1, spec.columns),
     )
 

@@ -11,6 +11,7 @@ from blockspike.golden.linear.encoder import EncoderSpec
 from blockspike.hdl.arith.bits import leading_zeros, maximum, named, shift_right_sticky
 from blockspike.hdl.arith.floats import Float
 from blockspike.hdl.linear.operands import element_fields
+from blockspike.hdl.repeats import Repeatable
 from blockspike.hdl.streams import Pipeline, beats, delay, lanes, register
 
 
@@ -87,20 +88,21 @@ class SharedExponent(wiring.Component):
         return m
 
 
-class Aligner(wiring.Component):
+class Aligner(Repeatable):
     """One float's magnitude in the block's units, above a guard bit and a sticky bit."""
 
     def __init__(self, spec: EncoderSpec) -> None:
         self.spec, self.frame = spec, _Frame(spec)
         super().__init__(
+            spec,
             {
                 "value": In(spec.source.bits),
                 "reference": In(self.frame.reference),
                 "fixed": Out(self.frame.width),
-            }
+            },
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def build(self) -> Module:
         m, frame, reference = Module(), self.frame, self.reference
         x = Float(self.value, self.spec.source)
         exponent = named(m, "exponent", x.exponent)
@@ -121,16 +123,17 @@ class Aligner(wiring.Component):
         return m
 
 
-class ElementRounder(wiring.Component):
+class ElementRounder(Repeatable):
     """A sign and an aligned magnitude to an element: picks the range, rounds and saturates."""
 
     def __init__(self, fmt: Format, rounding: str) -> None:
         self.format, self.rounding = fmt, rounding
         super().__init__(
-            {"negative": In(1), "fixed": In(fmt.magnitude_bits + 2), "code": Out(fmt.element_bits)}
+            (fmt, rounding),
+            {"negative": In(1), "fixed": In(fmt.magnitude_bits + 2), "code": Out(fmt.element_bits)},
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def build(self) -> Module:
         m, fmt, fixed = Module(), self.format, self.fixed
         size = fmt.mantissa_bits
         chosen = None

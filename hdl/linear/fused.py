@@ -4,26 +4,66 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from amaranth import Module, Signal, Value
+from amaranth import Module, Signal, Value, signed
+from amaranth.lib.wiring import In, Out
 
 from blockspike.golden.linear.array import ArraySpec
 from blockspike.hdl.arith.timeline import FAN_OUT, Plane, Timeline, balanced_period
 from blockspike.hdl.linear.dot_core import prepare_activations, sum_products
+from blockspike.hdl.linear.products import Multiplier
+from blockspike.hdl.repeats import Repeatable
 from blockspike.hdl.streams import Pipeline, beats, delay, register
 
 
+class Column(Repeatable):
+    """One block of weights, and its dot product with each block of prepared activations."""
+
+    def __init__(self, spec: ArraySpec, activations: Multiplier, ports: dict[Plane, str]) -> None:
+        self.spec, self._activations, self._ports = spec, activations, ports
+        super().__init__(
+            spec,
+            {
+                "advance": In(1),
+                "load": In(1),
+                "new_codes": In(spec.rows * spec.b.element_bits),
+                "new_exponent": In(spec.b.exponent_bits),
+                "a_exponent": In(spec.a.exponent_bits),
+                **{name: In(spec.rows) for name in ports.values()},
+                "total": Out(signed(spec.sum_bits(spec.rows))),
+                "exponent": Out(spec.exponent_sum_bits),
+                "nan": Out(1),
+            },
+        )
+
+    def build(self) -> Module:
+        m, spec, stages = Module(), self.spec, self.spec.array_latency - 1
+        inputs = {plane: Plane(getattr(self, name), FAN_OUT) for plane, name in self._ports.items()}
+        activations = _map_planes(self._activations, inputs.__getitem__)
+        weights = register(m, self.new_codes, self.load, "weights")
+
+        def products(line: Timeline) -> list[Plane]:
+            return sum_products(line, spec, activations, weights)
+
+        line = Timeline(m, balanced_period(products, stages), self.advance)
+        a, b = self.a_exponent, register(m, self.new_exponent, self.load, "b_exponent")
+        m.d.comb += [
+            self.total.eq(line.word(products(line), stages)),
+            self.exponent.eq(delay(m, a + b, self.advance, stages, "exponent")),
+            self.nan.eq(delay(m, a.all() | b.all(), self.advance, stages, "is_nan")),
+        ]
+        return m
+
+
 def build_fused(m: Module, spec: ArraySpec, w: Any, i: Any, o: Any) -> None:
-    stages = spec.array_latency - 1
     prepared, paired = (beats().create(path=(name,)) for name in ("prepared", "paired"))
     take = Pipeline(m, i, prepared, 1, "front").advance
-    advance = Pipeline(m, paired, o, stages).advance
+    advance = Pipeline(m, paired, o, spec.array_latency - 1).advance
 
     m.submodules.activations = front = Module()
     line = Timeline(front, enable=take)
-    activations = _map_planes(
-        prepare_activations(line, spec, i.payload.codes, shared=spec.columns > 1),
-        lambda plane: Plane(line.at_stage(plane, 1), FAN_OUT),
-    )
+    activations = prepare_activations(line, spec, i.payload.codes, shared=spec.columns > 1)
+    ports: dict[Plane, str] = {}
+    _map_planes(activations, lambda plane: ports.setdefault(plane, plane.bits.name))
     a_exponent = register(m, i.payload.exponent, take, "a_exponent")
     last = register(m, i.payload.last, take, "last")
 
@@ -37,30 +77,23 @@ def build_fused(m: Module, spec: ArraySpec, w: Any, i: Any, o: Any) -> None:
     with m.If(w.ready):
         m.d.sync += loaded.eq(w.valid)
 
-    size = spec.rows * spec.b.element_bits
-    blocks = [Value.cast(w.payload.codes).word_select(k, size) for k in range(spec.columns)]
-    period = balanced_period(lambda line: sum_products(line, spec, activations, blocks[0]), stages)
-    for index, block in enumerate(blocks):
-        m.submodules[f"column{index}"] = column = Module()
-        new_codes, new_exponent = Signal(size), Signal(spec.b.exponent_bits)
-        m.d.comb += [new_codes.eq(block), new_exponent.eq(w.payload.exponents[index])]
-        weights = register(column, new_codes, w.ready, "weights")
-        b_exponent = register(column, new_exponent, w.ready, "b_exponent")
-        line = Timeline(column, period, advance)
-        total = line.wire(
-            "total", line.word(sum_products(line, spec, activations, weights), stages)
-        )
-        is_nan = a_exponent.all() | b_exponent.all()
+    for index in range(spec.columns):
+        m.submodules[f"column{index}"] = column = Column(spec, activations, ports)
+        size = len(column.new_codes)
         m.d.comb += [
-            o.payload.sums[index].eq(total.bits),
-            o.payload.exponents[index].eq(
-                delay(column, a_exponent + b_exponent, advance, stages, "exponent")
-            ),
-            o.payload.nan[index].eq(delay(column, is_nan, advance, stages, "is_nan")),
+            column.advance.eq(advance),
+            column.load.eq(w.ready),
+            column.new_codes.eq(Value.cast(w.payload.codes)[index * size : (index + 1) * size]),
+            column.new_exponent.eq(w.payload.exponents[index]),
+            column.a_exponent.eq(a_exponent),
+            *(getattr(column, name).eq(line.at_stage(plane, 1)) for plane, name in ports.items()),
+            o.payload.sums[index].eq(column.total),
+            o.payload.exponents[index].eq(column.exponent),
+            o.payload.nan[index].eq(column.nan),
         ]
 
 
-def _map_planes(tree: Any, change: Callable[[Plane], Plane]) -> Any:
+def _map_planes(tree: Any, change: Callable[[Plane], Any]) -> Any:
     """A copy of nested dataclasses, lists and tuples, with every plane changed."""
     if isinstance(tree, Plane):
         return change(tree)

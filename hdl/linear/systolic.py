@@ -3,19 +3,20 @@
 from typing import Any
 
 from amaranth import Cat, Const, Module, Signal, Value, signed
-from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from blockspike.golden.linear.array import ArraySpec
 from blockspike.hdl.linear.mac_parts import multiply_add
+from blockspike.hdl.repeats import Repeatable
 from blockspike.hdl.streams import Pipeline, beats, delay, register
 
 
-class _Pe(wiring.Component):
+class _Pe(Repeatable):
     def __init__(self, spec: ArraySpec, row: int, **exponent_ports: Any) -> None:
         self.spec = spec
         width = signed(spec.sum_bits(row + 1))  # no wider than this row's sums need
         super().__init__(
+            (spec, width.width),
             {
                 "advance": In(1),
                 "load": In(1),
@@ -26,10 +27,10 @@ class _Pe(wiring.Component):
                 "sum_out": Out(width),
                 "exponent_in": In(spec.a.exponent_bits),
                 **exponent_ports,
-            }
+            },
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def build(self) -> Module:
         m, spec = Module(), self.spec
         weight = register(m, self.new_weight, self.load, "weight")
         a = register(m, self.a_in, self.advance, "activation")
@@ -56,10 +57,9 @@ class ExponentPe(_Pe):
     """A column's last PE, which also adds the two shared exponents."""
 
     def __init__(self, spec: ArraySpec, row: int) -> None:
-        width = max(spec.a.exponent_bits, spec.b.exponent_bits) + 1
         ports = {
             "new_exponent": In(spec.b.exponent_bits),
-            "exponent_out": Out(width),
+            "exponent_out": Out(spec.exponent_sum_bits),
             "nan": Out(1),
         }
         super().__init__(spec, row, **ports)

@@ -1,0 +1,31 @@
+"""Parts that a design uses many times over, such as an array's PEs."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from amaranth import Module
+from amaranth.lib import wiring
+
+
+class Originals(dict[Hashable, "Repeatable"]):
+    """The platform under which our Verilog printer elaborates: the first part of each kind."""
+
+
+class Repeatable(wiring.Component):
+    """A component that is the same hardware as any other of its class with an equal `key`.
+
+    For our printer only the first is built, and the rest become further instances of its module.
+    Anywhere else it is an ordinary component. It must touch no signal outside its own ports.
+    """
+
+    def __init__(self, key: Hashable, ports: dict[str, Any]) -> None:
+        self._key, self.original = (type(self), key), self
+        super().__init__(ports)
+
+    def build(self) -> Module:
+        raise NotImplementedError
+
+    def elaborate(self, platform: Any) -> Module:
+        if isinstance(platform, Originals):
+            self.original = platform.setdefault(self._key, self)
+        return self.build() if self.original is self else Module()
