@@ -16,6 +16,7 @@ from blockspike.hdl.accelerator.sums import OutputBuffer
 from blockspike.hdl.accelerator.weights import WeightBuffer
 from blockspike.hdl.arith.bits import named
 from blockspike.hdl.linear.array import Array
+from blockspike.hdl.nonlinear.loader import memory_ports
 from blockspike.hdl.nonlinear.nonlinear import Nonlinear
 
 _COUNTER_BITS = 64
@@ -51,9 +52,7 @@ class Accelerator(wiring.Component):
 
     def __init__(self, spec: AcceleratorSpec) -> None:
         self.spec = spec
-        self._nonlinear = Nonlinear(spec.nonlinear)
-        members = self._nonlinear.signature.members
-        self._table_ports = {name: members[name] for name in members if name not in ("i", "o")}
+        self._table_ports = memory_ports(spec.nonlinear) if spec.tables == "loaded" else {}
         super().__init__({"s_axis": In(bus(spec)), "m_axis": Out(bus(spec)), **self._table_ports})
 
     def elaborate(self, platform: Any) -> Module:
@@ -64,9 +63,9 @@ class Accelerator(wiring.Component):
         m.submodules.weight_buffer = weights = WeightBuffer(spec)
         m.submodules.array = array = Array(spec)
         m.submodules.output_buffer = sums = OutputBuffer(spec)
-        m.submodules.drain = drain = Drain(spec, self._nonlinear)
         m.submodules.max_unit = max_unit = MaxUnit(spec)
-        m.submodules.nonlinear = nonlinear = self._nonlinear
+        m.submodules.nonlinear = nonlinear = Nonlinear(spec.nonlinear)
+        m.submodules.drain = drain = Drain(spec, nonlinear)
         m.submodules.output_encoder = output_encoder = OutputEncoder(spec)
         m.submodules.counters = counters = Counters()
 

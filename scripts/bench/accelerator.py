@@ -50,3 +50,9 @@ def rows(inputs: BenchInputs) -> Iterator[Row]:
     whole = synthesize(design.verilog, design.top, library).cost
     for key, unit in (("area_um2", "um2"), ("delay_ns", "ns"), ("memory_bits", "bits")):
         yield Row(f"accelerator: {key.split('_')[0]}", whole[key], unit)
+    for part in synthesize(design.verilog, design.top, library, flatten=False).cost["modules"]:
+        if part["depth"] == 1:
+            name = f"accelerator's {part['module'].partition('__')[2]}"
+            yield Row(f"{name}: area", part["area_um2"], "um2")
+            if part["memory_bits"]:
+                yield Row(f"{name}: memory", part["memory_bits"], "bits")

@@ -3,6 +3,7 @@ import click
 from blockspike.golden.formats import MX_FORMATS
 from blockspike.hdl.catalogue import UNITS
 from blockspike.scripts.options import json_option, print_json
+from blockspike.scripts.reference import reference_page
 
 _FORMATS = {
     "bbfpM_O": "BBFP(M,O): 2 <= M <= 12, 0 <= O < M",
@@ -12,8 +13,9 @@ _FORMATS = {
 
 
 @click.command()
+@click.option("--reference", is_flag=True, help="Print every option and port, as Markdown.")
 @json_option
-def command(as_json: bool) -> None:
+def command(reference: bool, as_json: bool) -> None:
     """List the units and number formats."""
     if as_json:
         units = {
@@ -21,6 +23,9 @@ def command(as_json: bool) -> None:
             for name, unit in UNITS.items()
         }
         print_json({"units": units, "formats": _FORMATS})
+        return
+    if reference:
+        click.echo(reference_page(), nl=False)
         return
     page = click.HelpFormatter(max_width=100)
     with page.section("Units"):
