@@ -25,13 +25,13 @@ class ArraySpec(OperandSpec):
         None, "Fused: register stages in a column [default: 3].", kind=int, limits=(1, 6)
     )
     adder: str | None = option(
-        None, "Systolic: the adder in each PE [default: full].", kind=str, choices=ADDERS
+        None, "Systolic: the adder in each PE [default: sparse].", kind=str, choices=ADDERS
     )
 
     def validate(self) -> None:
         super().validate()
         fused = self.style == "fused"
-        used, default, unused = ("stages", 3, "adder") if fused else ("adder", "full", "stages")
+        used, default, unused = ("stages", 3, "adder") if fused else ("adder", "sparse", "stages")
         if getattr(self, unused) is not None:
             raise InputError(f"--{unused} does not apply to --style {self.style}; leave it out")
         self.settle(used, getattr(self, used) or default)
