@@ -8,21 +8,23 @@ be known of the model's structure.
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 
 from blockspike.golden.tensor import BlockTensor
-from blockspike.models.feedback import InputMoments, round_with_feedback
+from blockspike.models.feedback import LayerInputs, round_with_feedback
 from blockspike.models.operators import Operators, through
 from blockspike.models.projections import Projection
 from blockspike.models.settings import Emulation
 from blockspike.support.errors import InputError
 
+Forward = Callable[[Tensor], Tensor]
 
-class _Finished(Exception):
-    """Every layer is rounded, and the rest of the pass would be wasted."""
+_ADDITIONS = (torch.add, Tensor.add, Tensor.add_)
 
 
 def calibrate(
@@ -31,49 +33,123 @@ def calibrate(
     emulation: Emulation,
     batch: Tensor,
     store: Callable[[Projection, BlockTensor], object],
-    done: Callable[[], object],
 ) -> None:
     """Call `store` with the blocks of each layer that the batch reaches; it sets the weights."""
     if not batch.ndim or not batch.numel():
         raise InputError("the calibration batch is empty; give inputs with the batch axis first")
-    waiting = {layer.name for layer in layers}
-    shared: tuple[Tensor, Tensor, InputMoments] | None = None
+    survey = _Survey()
+    _run(model, layers, batch[:1], survey)
+    with suppress(_Finished):
+        _run(model, layers, batch, _Rounding(emulation, store, survey.reached, survey.joining))
 
-    def forward(layer: Projection, plain: Callable[[Tensor], Tensor], input: Tensor) -> Tensor:
-        nonlocal shared
-        exact, emulated = input.chunk(2) if len(input) % 2 == 0 else (input, input[:0])
-        first = len(waiting) == len(layers)
-        if len(exact) != len(emulated) or (first and not _alike(exact, emulated)):
+
+class _Finished(Exception):
+    """Every layer is rounded, and the rest of the pass would be wasted."""
+
+
+class _Pass(TorchFunctionMode):
+    """Stands in for each layer, and can act when a layer's output is added to a residual."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._expected: dict[int, tuple[Tensor, Callable[[Tensor], object]]] = {}
+
+    def forward(self, layer: Projection, plain: Forward, input: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def before_addition(self, output: Tensor, action: Callable[[Tensor], object]) -> Tensor:
+        """If `output` is first used in an addition, give `action` the other term beforehand."""
+        self._expected[output.data_ptr()] = output, action
+        return output
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if func in _ADDITIONS and len(args) == 2 and not kwargs:
+            for term, other in (args, args[::-1]):
+                alike = all(map(torch.is_tensor, args)) and term.shape == other.shape
+                if alike and term.is_contiguous() and term.data_ptr() in self._expected:
+                    output, action = self._expected.pop(term.data_ptr())
+                    if output.numel() == other.numel():
+                        action(other.reshape(output.shape))
+        result = func(*args, **kwargs or {})
+        if torch.is_tensor(result):
+            for used in filter(torch.is_tensor, args):
+                if used.data_ptr() != result.data_ptr():  # more than a view
+                    self._expected.pop(used.data_ptr(), None)
+        return result
+
+
+class _Survey(_Pass):
+    """Finds the layers that run, and those whose outputs join a residual stream."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.reached: set[str] = set()
+        self.joining: set[str] = set()
+
+    def forward(self, layer: Projection, plain: Forward, input: Tensor) -> Tensor:
+        self.reached.add(layer.name)
+        return self.before_addition(plain(input), lambda _: self.joining.add(layer.name))
+
+
+class _Rounding(_Pass):
+    def __init__(
+        self,
+        emulation: Emulation,
+        store: Callable[[Projection, BlockTensor], object],
+        waiting: set[str],
+        joining: set[str],
+    ) -> None:
+        super().__init__()
+        self._emulation, self._store = emulation, store
+        self._waiting, self._joining = waiting, joining
+        self._last: tuple[Tensor, LayerInputs] | None = None
+
+    def forward(self, layer: Projection, plain: Forward, input: Tensor) -> Tensor:
+        inputs = self._inputs(layer, input)
+        # Until the layer is rounded, its float output stands in for the emulated one.
+        output = torch.cat([plain(inputs.exact)] * 2)
+
+        def finish(residual: Tensor | None) -> None:
+            if layer.name in self._waiting:
+                drift = None if residual is None else torch.sub(*residual.chunk(2))
+                self._store(
+                    layer, round_with_feedback(layer.weight, inputs, self._emulation, drift)
+                )
+                self._waiting.remove(layer.name)
+                if not self._waiting:
+                    raise _Finished
+            output[len(output) // 2 :] = plain(inputs.emulated)
+
+        if layer.name in self._joining:
+            return self.before_addition(output, finish)
+        finish(None)
+        return output
+
+    def _inputs(self, layer: Projection, input: Tensor) -> LayerInputs:
+        if self._last and self._last[0] is input:
+            return self._last[1]
+        exact, emulated = input.tensor_split(2)
+        halved = len(exact) == len(emulated)
+        if not halved or not (self._last or torch.allclose(exact, emulated, 1e-3, 1e-4)):
             raise InputError(
                 f"cannot calibrate {layer.name}: its input must be finite and have the batch "
                 "as its first axis; convert without calibration"
             )
-        if shared is None or shared[0] is not input:
-            shared = None  # frees the last layer's inputs first
-            if fmt := emulation.activations:
-                emulated = through(partial(emulation.round, fmt), emulated)
-            rows = (half.reshape(-1, input.shape[-1]) for half in (exact, emulated))
-            shared = input, emulated, InputMoments.of(*rows)
-        _, emulated, moments = shared
-        exact = plain(exact)
-        if layer.name in waiting:
-            store(layer, round_with_feedback(layer.weight, moments, emulation))
-            waiting.remove(layer.name)
-            done()
-        if not waiting:
-            raise _Finished
-        return torch.cat([exact, plain(emulated)])
+        if fmt := self._emulation.activations:
+            emulated = through(partial(self._emulation.round, fmt), emulated)
+        self._last = input, LayerInputs(exact, emulated)
+        return self._last[1]
 
+
+def _run(model: nn.Module, layers: list[Projection], batch: Tensor, one_pass: _Pass) -> None:
     options = {"use_cache": False} if isinstance(model, PreTrainedModel) else {}
-    with ExitStack() as stack, suppress(_Finished), Operators():
+    with ExitStack() as restore, Operators(), one_pass:
         for module in model.modules():
-            stack.callback(setattr, module, "training", module.training)
+            restore.callback(setattr, module, "training", module.training)
         model.eval()
         for layer in layers:
-            layer.module.forward = partial(forward, layer, layer.module.forward)  # type: ignore[method-assign]
-            stack.callback(delattr, layer.module, "forward")
+            vars(layer.module)["forward"] = partial(one_pass.forward, layer, layer.module.forward)
+            restore.callback(delattr, layer.module, "forward")
         model(torch.cat([batch, batch]), **options)
-
-
-def _alike(a: Tensor, b: Tensor) -> bool:
-    return torch.allclose(a, b, rtol=1e-3, atol=1e-4)

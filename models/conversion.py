@@ -75,24 +75,27 @@ class Conversion:
             tally = self._tallies[layer.name].setdefault(operand, ErrorTally())
             tally.add(values.detach().numpy(), blocks, self.emulation.rounding)
 
-    def _store(self, layer: Projection, blocks: BlockTensor) -> None:
-        self._tally(layer, "weights", layer.weight, blocks)
-        self._exponents[layer.name] = blocks.exponents
-        layer.weight.copy_(torch.from_numpy(blocks.dequantize()))
-
-    def _quantise_weights(self, calibration: Tensor | None, done: Callable[[], object]) -> None:
+    def _quantise_weights(
+        self, calibration: Tensor | None, progress: Callable[[int, int], object]
+    ) -> None:
         if (fmt := self.emulation.weights) is None:
             return
         for layer in self.projections:
             if not layer.weight.isfinite().all():
                 raise InputError(f"the weights of {layer.name} hold a NaN or an infinity")
+
+        def store(layer: Projection, blocks: BlockTensor) -> None:
+            self._tally(layer, "weights", layer.weight, blocks)
+            self._exponents[layer.name] = blocks.exponents
+            layer.weight.copy_(torch.from_numpy(blocks.dequantize()))
+            progress(len(self._exponents), len(self.projections))
+
         self._untie()
         if calibration is not None:
-            calibrate(self.model, self.projections, self.emulation, calibration, self._store, done)
+            calibrate(self.model, self.projections, self.emulation, calibration, store)
         for layer in self.projections:
             if layer.name not in self._exponents:
-                self._store(layer, self.emulation.quantize(fmt, layer.weight.numpy()))
-                done()
+                store(layer, self.emulation.quantize(fmt, layer.weight.numpy()))
 
     def _untie(self) -> None:
         """Give a layer weights of its own where, say, an embedding that stays in float has them."""
@@ -167,8 +170,6 @@ def convert(
         raise InputError("calibration needs a format for the weights; give --format")
     conversion = Conversion(model, emulation, measure_errors)
     with torch.no_grad():
-        conversion._quantise_weights(
-            calibration, lambda: progress(len(conversion._exponents), len(conversion.layers))
-        )
+        conversion._quantise_weights(calibration, progress)
     conversion._install()
     return conversion

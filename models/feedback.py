@@ -1,11 +1,11 @@
 """Rounding a layer's weights so that its outputs, not its weights, stay close to float's.
 
-Two steps, both from second moments of the layer's inputs. A ridge regression moves the weights so
-that they undo what they can of the error already in those inputs. Then columns are rounded one at a
-time, and each one's error is fed to the columns still to come, as GPTQ does (arXiv 2210.17323).
+First a ridge regression moves the weights so that they undo what they can of the error already in
+the layer's inputs and in the residual stream that it adds to. Then columns are rounded one at a
+time, and each one's error is fed to the columns still to come, as GPTQ does.
 """
 
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -16,52 +16,86 @@ from blockspike.golden.rounding import encode_units
 from blockspike.golden.tensor import BlockTensor
 from blockspike.models.operators import linear
 from blockspike.models.settings import Emulation
+from blockspike.support.errors import InputError
 
-DAMPING = 0.01
-CORRECTION = 0.5
+# Shares of an input's power, added so that neither step fits the calibration text's accidents.
+_DAMPING = 0.02
+_RIDGE = 0.7
+_FIRST_TOKEN_SHARE = 1 / 16
+# Every layer sees the residual's error again, so each takes back a little; more fits noise.
+_DRIFT_SHARE = 0.2
+_DRIFT_LIMIT = 2
 _COLUMNS_AT_ONCE = 32
 
 
-@dataclass(frozen=True)
-class InputMoments:
-    """What rounding needs to know of the inputs; layers that share inputs share it."""
+class LayerInputs:
+    """A layer's inputs in the float model and in the emulated one, the batch axis first."""
 
-    #: Weights become `weights + weights @ correction`.
-    correction: Tensor
-    #: Columns by falling input power, so that those that matter least take up the others' error.
-    order: Tensor
-    #: Row i: how much of the error in column order[i] each later column takes up.
-    feedback: Tensor
-
-    @staticmethod
-    def of(exact: Tensor, emulated: Tensor) -> "InputMoments":
-        """From the inputs in the float model and in the emulated one, a token a row."""
-        seen = emulated.T.contiguous()
-        gram = linear(seen, seen).double()
-        drift = linear((exact - emulated).T.contiguous(), seen).double()
-        power = gram.diagonal()
-        order = power.argsort(descending=True, stable=True)
-        power += DAMPING * (power.mean() or 1)
-        # The inverse's upper Cholesky factor, without forming the inverse.
-        backward = order.flip(0)
+    def __init__(self, exact: Tensor, emulated: Tensor) -> None:
+        self.exact, self.emulated = exact, emulated
+        self.emphasis = _emphasis(emulated)
+        self._seen = self._by_channel(emulated)
+        gram = linear(self._seen, self._seen)
+        if not gram.isfinite().all():
+            raise InputError("calibration met a NaN or an infinity; check the model and its inputs")
+        #: Columns by falling power, so that those that matter least take up the others' error.
+        self.order = gram.diagonal().argsort(descending=True, stable=True)
+        gram.diagonal().add_(_DAMPING * (gram.diagonal() + (gram.diagonal().mean() or 1) / 2))
+        self._ridged = torch.linalg.cholesky(gram + torch.diag(_RIDGE * gram.diagonal()))
+        # The upper Cholesky factor of the inverse, without forming the inverse.
+        backward = self.order.flip(0)
         lower = torch.linalg.cholesky(gram[backward][:, backward])
-        identity = torch.eye(len(gram), dtype=gram.dtype)
-        upper = torch.linalg.solve_triangular(lower, identity, upper=False).flip(0, 1)
-        whitening = upper[:, order.argsort()].float()
-        correction = CORRECTION * linear(linear(drift.float(), whitening), whitening.T)
-        return InputMoments(correction, order, (upper / upper.diagonal()[:, None]).float())
+        upper = torch.linalg.solve_triangular(lower, torch.eye(len(gram)), upper=False).flip(0, 1)
+        #: Row i: how much of the error in column order[i] each later column takes up.
+        self.feedback = upper / upper.diagonal()[:, None]
+
+    @cached_property
+    def correction(self) -> Tensor:
+        """The matrix that best predicts the inputs' error from the emulated inputs."""
+        return self.predictor(self.exact - self.emulated)
+
+    def predictor(self, error: Tensor) -> Tensor:
+        """The weights that best give `error`, one row of it a token, from the emulated inputs."""
+        return torch.cholesky_solve(linear(self._seen, self._by_channel(error)), self._ridged).T
+
+    def _by_channel(self, x: Tensor) -> Tensor:
+        return (x * self.emphasis).reshape(-1, x.shape[-1]).T.contiguous()
 
 
-def round_with_feedback(weight: Tensor, moments: InputMoments, emulation: Emulation) -> BlockTensor:
-    """Ordinary blocks for `weight`, shaped out x in."""
+def _emphasis(inputs: Tensor) -> Tensor:
+    """A factor for each token, so that relative errors count and no giant token rules the rest."""
+    sizes = inputs.norm(dim=-1, keepdim=True)
+    emphasis = 1 / sizes.clamp(min=float(sizes.median()) / 10 or 1)
+    if inputs.ndim == 3:
+        # A sequence's first token is unlike the others, and all of them attend to it.
+        emphasis[:, 0] *= max(_FIRST_TOKEN_SHARE * inputs.shape[1], 1) ** 0.5
+    return emphasis
+
+
+def _corrected(weight: Tensor, inputs: LayerInputs, drift: Tensor | None) -> Tensor:
+    if drift is None:
+        return weight + linear(weight, inputs.correction.T)
+    # A few tokens carry a huge residual, whose error would rule the regression.
+    sizes = drift.norm(dim=-1, keepdim=True) * inputs.emphasis
+    drift = _DRIFT_SHARE * drift * (_DRIFT_LIMIT * sizes.median() / sizes).nan_to_num().clamp(max=1)
+    return weight + inputs.predictor(linear(inputs.exact - inputs.emulated, weight) + drift)
+
+
+def round_with_feedback(
+    weight: Tensor, inputs: LayerInputs, emulation: Emulation, drift: Tensor | None
+) -> BlockTensor:
+    """Ordinary blocks for `weight`, shaped out x in.
+
+    `drift` is the error of the residual stream that the layer's output is added to, if any.
+    """
     fmt, rounding = emulation.weights, emulation.rounding
     assert fmt is not None
-    target = weight + linear(weight, moments.correction.T)
+    target = _corrected(weight, inputs, drift)
     # Exponents are settled first, which frees the order of the columns.
     exponents = emulation.quantize(fmt, target.numpy()).exponents
-    order = moments.order.numpy()
+    order = inputs.order.numpy()
     units = np.exp2(exponents.T[order // fmt.block_size].astype(float) - fmt.unit_bias, order="C")
-    columns, feedback = target.numpy().T[order], moments.feedback.numpy()
+    columns, feedback = target.numpy().T[order], inputs.feedback.numpy()
     elements = np.empty_like(columns)
     for start in range(0, len(columns), _COLUMNS_AT_ONCE):
         for i in range(start, stop := min(start + _COLUMNS_AT_ONCE, len(columns))):

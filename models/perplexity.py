@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 #: Part of the cache's keys. Raise the first when the record or the way of scoring changes, and
 #: the second when calibration does. Changes to the golden arithmetic are noticed without help.
-_VERSION, _CALIBRATION_VERSION = 1, 1
+_VERSION, _CALIBRATION_VERSION = 1, 4
 
 CALIBRATION_WINDOWS = 32
 
@@ -95,7 +95,9 @@ def perplexity(
     tokens = token_windows(tokenizer, Path(text), context, windows)
     batch = None
     if calibrate:
-        batch = token_windows(tokenizer, Path(calibrate), context, calibration_windows)
+        # Neighbouring windows share a subject, so they are taken some way apart.
+        batch = token_windows(tokenizer, Path(calibrate), context, 16 * calibration_windows)
+        batch = batch[:: max(len(batch) // calibration_windows, 1)][:calibration_windows]
     network = load_model(folder)
 
     import torch

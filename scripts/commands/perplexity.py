@@ -1,20 +1,18 @@
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, TaskID
-from rich.progress import Progress as ProgressBars
 from rich.table import Table
 
 from blockspike.golden.rounding import ROUNDINGS
-from blockspike.models.perplexity import CALIBRATION_WINDOWS, Progress, perplexity
+from blockspike.models.perplexity import CALIBRATION_WINDOWS, perplexity
 from blockspike.models.results import Perplexity
 from blockspike.models.settings import FLOAT, FUNCTIONS, Emulation
 from blockspike.scripts.options import json_option, print_json
+from blockspike.scripts.progress import progress_bars
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _COUNT = click.IntRange(min=1)
@@ -61,7 +59,7 @@ def command(
 ) -> None:
     """Measure what a format does to MODEL, a causal language model's folder or hub name."""
     emulation = Emulation(**settings)
-    with _progress() as progress:
+    with progress_bars() as progress:
         shared: dict[str, Any] = {"windows": windows, "context": context, "progress": progress}
         result = perplexity(
             model,
@@ -104,25 +102,6 @@ def command(
         Console(width=140, markup=False).print(_error_table(result))
     for label, value in _summary(record, result, baseline):
         click.echo(f"{label:<12}{value}")
-
-
-@contextmanager
-def _progress() -> Iterator[Progress]:
-    """Bars on a terminal; elsewhere, a line for each tenth of the work."""
-    console = Console(stderr=True)
-    columns = (*ProgressBars.get_default_columns(), MofNCompleteColumn())
-    bars = ProgressBars(*columns, console=console, transient=True, disable=not console.is_terminal)
-    tasks: dict[str, TaskID] = {}
-
-    def report(what: str, done: int, total: int) -> None:
-        if what not in tasks:
-            tasks[what] = bars.add_task(what)
-        bars.update(tasks[what], completed=done, total=total)
-        if bars.disable and done * 10 // total != (done - 1) * 10 // total:
-            click.echo(f"{what}: {done} of {total}", err=True)
-
-    with bars:
-        yield report
 
 
 def _summary(

@@ -10,7 +10,7 @@ from transformers import Conv1D
 from blockspike import InputError, quantize
 from blockspike.golden.nonlinear.model import evaluate
 from blockspike.golden.nonlinear.spec import NonlinearSpec
-from blockspike.models import Emulation, convert
+from blockspike.models import Emulation, calibration, convert
 from blockspike.models.operators import Operators
 
 TOKENS = torch.randint(256, (8, 40), generator=torch.Generator().manual_seed(0))
@@ -184,7 +184,7 @@ def test_attention_products_are_quantised_along_their_reduction_axes():
 
 
 def test_layer_errors_of_a_worked_block():
-    # In units of 1/8 these are 50.4, -18, 15.76, 2.5, 0.4 and 62; they become 52, -16, 16, 2, 0, 60.
+    # In eighths these are 50.4, -18, 15.76, 2.5, 0.4 and 62; they become 52, -16, 16, 2, 0, 60.
     x = torch.tensor([6.3, -2.25, 1.97, 0.3125, 0.05, 7.75])
     conversion = convert(layer := nn.Linear(6, 1), "bbfp4_2", measure_errors=True)
     layer(x)
@@ -245,3 +245,26 @@ def test_calibration_needs_the_batch_axis_first():
     model = nn.Sequential(Calls(lambda x: x.transpose(0, 1)), nn.Linear(8, 8))
     with pytest.raises(InputError, match="first axis"):
         convert(model, "bfp4", calibration=torch.randn(3, 4, 8))
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2", "opt"])
+def test_calibration_finds_the_layers_that_join_the_residual(tiny_model, family, monkeypatch):
+    joining, plain = [], calibration.round_with_feedback
+
+    def spy(weight, inputs, emulation, drift):
+        joining.append(drift is not None)
+        return plain(weight, inputs, emulation, drift)
+
+    monkeypatch.setattr(calibration, "round_with_feedback", spy)
+    conversion = convert(tiny_model(family), "bfp4", calibration=TOKENS)
+    assert (len(joining), sum(joining), joining[-1]) == (len(conversion.layers), 4, True)
+
+
+def test_a_layer_takes_back_some_error_of_the_residual_that_it_joins():
+    model = Calls(lambda x: model.coarse(x) + model.spare(x))
+    model.coarse, model.spare = nn.Linear(16, 16), nn.Linear(16, 16)
+    nn.init.zeros_(model.spare.weight)
+    x = torch.randn(500, 16)
+    exact, plain = model(x), rounded(model.coarse.weight, "bfp3") - model.coarse.weight
+    convert(model, Emulation(weights_format="bfp3"), calibration=x)
+    assert (model(x) - exact).norm() < 0.95 * (x @ plain.T).norm()
