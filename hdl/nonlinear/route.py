@@ -56,7 +56,10 @@ class Router(Stage):
                 held = Signal(range(spec.row_beats + spec.reciprocal_wait))
                 enters, leaves = (end.valid & end.ready for end in (divider.i, divider.o))
                 m.d.sync += held.eq(held + enters - leaves)
-            m.d.comb += busy.eq(held.any() if spec.elementwise else 1)
+                # A register of its own, since every earlier stage's enable hangs on it.
+                m.d.sync += busy.eq(enters | held[1:].any() | held[0] & ~leaves)
+            else:
+                m.d.comb += busy.eq(1)
         m.d.comb += [
             self.o.valid.eq(valid),
             self.i.ready.eq(ready),
@@ -68,9 +71,8 @@ class Router(Stage):
         spec, beat = self.spec, self.i.payload
         direct = Signal.like(self.o.payload, name="direct")
         m.d.comb += [direct.results.eq(beat.results), direct.tag.eq(beat.tag)]
-        for lane, (x, factor) in enumerate(
-            zip(beat.carried["values"], direct.factors, strict=True)
-        ):
+        for lane, factor in enumerate(direct.factors):
+            x = beat.carried["values"][lane]
             options = [_factor(f, x, beat.carried.inside[lane]) for f in spec.elementwise]
             options[:0] = options[: spec.has_softmax]  # code 0 is then never chosen
             chosen = Float(named(m, f"factor{lane}", choose(beat.tag.function, options)), FP16)
