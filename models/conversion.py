@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
-from functools import partial
+from functools import partial, update_wrapper
 from typing import Any
 
 import numpy as np
@@ -40,7 +39,6 @@ class Conversion:
         # Exponents are all that is kept beside the model's own weights: they give back the codes.
         self._exponents: dict[str, NDArray[Any]] = {}
         self._last_input: tuple[Tensor, int, Tensor] | None = None
-        self._running = ExitStack()
 
     @property
     def layers(self) -> list[str]:
@@ -110,21 +108,20 @@ class Conversion:
 
     def _install(self) -> None:
         self.operators.expose_gelus(self.model)
-        self.model.register_forward_pre_hook(self._enter)
-        self.model.register_forward_hook(self._leave, always_call=True)
+        plain = self.model.forward
+        vars(self.model)["forward"] = update_wrapper(partial(self._forward, plain), plain)
         if self.emulation.activations:
             for layer in self.projections:
                 layer.on_input(partial(self._quantise_input, layer))
         for module in self.model.modules():
             setattr(module, _MARK, True)
 
-    def _enter(self, *_: object) -> None:
-        self._running.enter_context(torch.no_grad())
-        self._running.enter_context(self.operators)
-
-    def _leave(self, *_: object) -> None:
-        self._last_input = None
-        self._running.close()
+    def _forward(self, plain: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            with torch.no_grad(), self.operators:
+                return plain(*args, **kwargs)
+        finally:
+            self._last_input = None
 
     def _quantise_input(self, layer: Projection, x: Tensor) -> Tensor:
         fmt = self.emulation.activations

@@ -62,10 +62,14 @@ def model_folder(model: str | Path) -> Path:
     return folder
 
 
+def model_files(folder: Path) -> list[Path]:
+    return sorted({path for pattern in _MODEL_FILES for path in folder.glob(pattern)})
+
+
 def model_digest(folder: Path) -> str:
     """A name for the content of a model's weights, settings and tokenizer."""
     parts: list[str | bytes] = []
-    for path in sorted({path for pattern in _MODEL_FILES for path in folder.glob(pattern)}):
+    for path in model_files(folder):
         status = path.stat()
         parts += [path.name, _file_digest(path.absolute(), status.st_ctime_ns, status.st_size)]
     return digest(*parts)

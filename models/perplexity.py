@@ -17,7 +17,13 @@ from filelock import FileLock
 
 from blockspike.golden.formats import Format
 from blockspike.golden.store import save_tensors
-from blockspike.models.loading import load_model, load_tokenizer, model_digest, model_folder
+from blockspike.models.loading import (
+    load_model,
+    load_tokenizer,
+    model_digest,
+    model_files,
+    model_folder,
+)
 from blockspike.models.results import Perplexity
 from blockspike.models.settings import Emulation
 from blockspike.models.text import read_text, token_windows
@@ -87,6 +93,8 @@ def perplexity(
     if calibrate:
         key += [f"{_CALIBRATION_VERSION} {calibration_windows}", read_text(Path(calibrate))]
     folder = model_folder(model)
+    if save_weights and Path(save_weights).resolve() in map(Path.resolve, model_files(folder)):
+        raise InputError(f"{save_weights} is part of the model; save the weights elsewhere")
     path = cache_dir("perplexity") / f"{digest(model_digest(folder), *key)}.json"
     if (record := _Record.read(path)).covers(windows) and not (measure_errors or save_weights):
         return record.result(windows, context, {})

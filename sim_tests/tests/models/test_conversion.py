@@ -112,6 +112,14 @@ def test_unfit_modules_are_refused():
         convert(layer, "bfp4")
 
 
+def test_a_converted_model_can_be_copied_and_can_generate(tiny_model):
+    convert(model := tiny_model("llama"), Emulation("bbfp4_2", nonlinear="bbfp10_5"))
+    twin, expected = copy.deepcopy(model), model(TOKENS).logits
+    nn.init.zeros_(model.lm_head.weight)
+    assert torch.equal(twin(TOKENS).logits, expected)
+    assert twin.generate(TOKENS[:1], max_new_tokens=2)[0, 40] == expected[0, -1].argmax()
+
+
 def test_pytorch_is_left_as_it_was_even_after_an_error():
     model = nn.Sequential(nn.Linear(4, 4))
     convert(model, Emulation("bfp4", nonlinear="bfp4"))

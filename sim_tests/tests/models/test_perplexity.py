@@ -126,10 +126,22 @@ def test_saved_weights_are_those_that_were_scored(tiny_folder, tiny_model, prose
     found = report(folder, prose, *options, "--save-weights", path)
     tensors, model = load_tensors(path), tiny_model("gpt2")
     assert list(tensors) == found["layers"]
+    own = folder / "model.safetensors"
+    assert "part of the model" in refusal(folder, prose, *options, "--save-weights", own)
     for name, blocks in tensors.items():
         model.get_submodule(name).weight.data = torch.from_numpy(blocks.dequantize().T.copy())
     model.save_pretrained(folder)
     assert report(folder, prose)["perplexity"] == pytest.approx(found["perplexity"], rel=1e-5)
+
+
+def test_the_accelerator_takes_saved_weights(llama, prose, tmp_path):
+    saved, x, y = (tmp_path / name for name in ("w.safetensors", "x.npy", "y.npy"))
+    options = ["--format", "bbfp4_2", "--calibrate", prose, "--save-weights", saved]
+    layer = report(llama, prose, *options, "--windows", 1)["layers"][-1]
+    np.save(x, np.eye(72, dtype=np.float32))
+    arguments = ["run", "matmul", "--input", x, "--weights", saved, "--layer", layer, "--output", y]
+    assert CliRunner().invoke(cli, list(map(str, arguments))).exit_code == 0
+    np.testing.assert_array_equal(np.load(y).T, load_tensors(saved)[layer].dequantize())
 
 
 @pytest.mark.parametrize(
