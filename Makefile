@@ -1,9 +1,9 @@
 # Each target sets up what it needs in .venv on first use. Versions are in pyproject.toml.
-M ?= 4
-O ?= 2
-UNIT ?=
+M = 4
+O = 2
+UNIT =
 SIM ?= icarus
-LIB ?=
+LIB =
 PYTHON ?= python3
 
 # Users' values reach the shell as variables, so that they stay text.
@@ -13,10 +13,10 @@ UNITS := all --format "$(FORMAT)" --units "$$UNIT"
 LIBERTY := $(if $(LIB),--liberty "$$LIB")
 BIN := .venv/bin
 BLOCKSPIKE := $(BIN)/python -m blockspike
-PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist worksteal
 
 .PHONY: help verilog sim area sweep bench test test-hw lint clean
-.DELETE_ON_ERROR:
+.NOTPARALLEL:
 
 help:
 	@echo 'make verilog M=4 O=2 [UNIT=mac]               Verilog and manifests'

@@ -57,7 +57,7 @@ class _Writer:
         source, target = (int(self.rng.integers(self.loaded - rows * span + 1)) for _ in range(2))
         return replace(header, rows=rows, source=source, target=target)
 
-    def multiply(self, header: Header, bias: float | None = None) -> Packet:
+    def multiply(self, header: Header, bias: Any = None) -> Packet:
         spec, rng = self.spec, self.rng
         height = header.groups(spec) * spec.columns
         weights = quantize(
@@ -65,7 +65,7 @@ class _Writer:
         )
         biases = rng.standard_normal(height, np.float32)
         if bias is not None:
-            biases[0] = bias
+            biases[: np.size(bias)] = bias
         command = Command(header, None, weights, biases if header.start == Start.BIAS else None)
         return command_packet(spec, command)
 
@@ -92,6 +92,8 @@ def _packets(spec: AcceleratorSpec, rng: np.random.Generator) -> Iterator[Packet
         kept = write.fitted(
             2, 1, spec.rows + 1, function=code, destination=Destination.INPUT_BUFFER
         )
+        spread = write.fitted(2, 1, 24, function=code, start=Start.BIAS)
+        yield write.multiply(spread, np.linspace(-15, 3, spread.width))  # down to FP16 subnormals
         yield write.multiply(kept)
         yield write.read()
     yield from _faults(spec, write)

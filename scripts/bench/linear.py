@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
-from amaranth import Cat, Module
+from amaranth import Cat, Module, Mux
 from amaranth.lib import wiring
 
 from blockspike.golden.formats import Format
+from blockspike.golden.linear.dot_core import DotCoreSpec
 from blockspike.golden.linear.operands import OperandSpec
 from blockspike.hdl.catalogue import UNITS
 from blockspike.hdl.emit import emit
+from blockspike.hdl.linear.dot_core import DotCore
 from blockspike.hdl.linear.mac_parts import CarryChain, FullWidthAdder, SparseAdder, WindowAdder
 from blockspike.hdl.verilog.modules import to_verilog
 from blockspike.scripts.bench.record import BenchInputs, Row
@@ -30,8 +32,8 @@ _UNITS: list[tuple[str, dict[str, Any], float | None]] = [
     ("encoder", {"format": "bbfp4_2"}, None),
     ("dot", {"format": "bbfp4_2"}, None),
     ("array", {"style": "fused"}, None),
+    ("array", {"style": "systolic"}, None),
     ("array", {"style": "systolic", "adder": "full"}, None),
-    ("array", {"style": "systolic", "adder": "sparse"}, None),
 ]
 
 
@@ -39,6 +41,7 @@ def rows(inputs: BenchInputs) -> Iterator[Row]:
     library = load_library(inputs.liberty)
     for name in ("bbfp4_2", "bbfp6_3", "bbfp8_4"):
         yield from _sparse_adder_savings(name, library)
+    yield from _against_plain(library)
     for name, settings, peer in _UNITS:
         design = emit(UNITS[name], UNITS[name].spec(**settings))
         cost = synthesize(design.verilog, design.top, library).cost
@@ -53,6 +56,38 @@ def rows(inputs: BenchInputs) -> Iterator[Row]:
             yield Row(
                 f"{design.top}: area x delay", area * delay, "um2 ns", _PEER * bool(peer), peer
             )
+
+
+class _PlainDotCore(DotCore):
+    """What one would write first: a `*` a lane, and their sum, left to the synthesiser."""
+
+    def elaborate(self, platform: Any) -> Module:
+        m, fmt = Module(), self.spec.a
+        size, terms = fmt.mantissa_bits, []
+        for a, b in zip(self.a, self.b, strict=True):
+            product = a[:size] * b[:size]
+            for flag in (a[size], b[size]):
+                product = Mux(flag, product.shift_left(fmt.range_step), product)
+            terms.append(Mux(a[-1] ^ b[-1], -product, product))
+        while len(terms) > 1:
+            terms = [x + y for x, y in zip(terms[::2], terms[1::2], strict=True)]
+        m.d.comb += self.y.eq(terms[0])
+        return m
+
+
+def _against_plain(library: Library) -> Iterator[Row]:
+    """Whether dot_core's lead depends on the script or the library."""
+    spec = DotCoreSpec()
+    texts = [
+        emit(UNITS["dot_core"], spec).verilog,
+        to_verilog(_PlainDotCore(spec), "dot_core_bbfp4_2"),
+    ]
+    for cells, script in ((library, "default"), (library, "area"), (load_library(), "default")):
+        costs = [synthesize(text, "dot_core_bbfp4_2", cells, script=script).cost for text in texts]
+        ours, plain = (cost["area_um2"] * cost["delay_ns"] for cost in costs)
+        yield Row(
+            f"dot_core, {script} script, {cells.name}: area x delay", ours, "um2 ns", "plain", plain
+        )
 
 
 class _BareAdder(wiring.Component):
