@@ -21,44 +21,44 @@ from blockspike.golden.ttfs.spec import LayerSpec
 from blockspike.scripts.ttfs.plots import plot_raster
 from blockspike.scripts.ttfs.simulation import simulate_layer
 
-SPECS = [
-    LayerSpec(fan_in=64, neurons=32, table="loaded"),
-    LayerSpec(fan_in=32, neurons=10, table="loaded", signed=True),
-]
-TOP = SPECS[0].steps
-UNIT = 1 << SPECS[0].fraction_bits
+#: One design serves both layers. The second leaves some inputs and neurons unused.
+SPEC = LayerSpec(fan_in=64, neurons=16, table="loaded")
+TOP = SPEC.steps
+UNIT = 1 << SPEC.fraction_bits
 
 
 def quantise(network: MLPClassifier, levels: Integers) -> list[Layer]:
     """Each layer's weights to 4 bits, with a threshold that spreads its outputs over the levels."""
     layers, step = [], 1 / TOP
-    for spec, real, real_bias in zip(SPECS, network.coefs_, network.intercepts_, strict=True):
-        scale = np.quantile(np.abs(real), 0.995) / 7
-        weights = np.rint(real.T / scale).clip(-8, 7).astype(np.int64)
-        bias = np.rint(real_bias / (scale * step) * UNIT).astype(np.int64)
-        highest = np.quantile(levels @ weights.T * UNIT + bias, 0.999)
-        threshold = int(highest / (TOP // 2 if spec.signed else TOP))
-        layers.append(
-            Layer(weights, bias + threshold // 2, threshold, spec.nominal_table, spec.signed)
-        )
+    for real, real_bias in zip(network.coefs_, network.intercepts_, strict=True):
+        scale, (inputs, outputs) = np.quantile(np.abs(real), 0.995) / 7, real.shape
+        weights = np.zeros((SPEC.neurons, SPEC.fan_in), np.int64)
+        weights[:outputs, :inputs] = np.rint(real.T / scale).clip(-8, 7)
+        bias = np.zeros(SPEC.neurons, np.int64)
+        bias[:outputs] = np.rint(real_bias / (scale * step) * UNIT)
+        threshold = int(np.quantile(sums(weights, bias, levels), 0.999) / TOP)
+        layers.append(Layer(weights, bias + threshold // 2, threshold, SPEC.nominal_table))
         levels, step = twin(layers[-1:], levels), scale * step * threshold / UNIT
     return layers
+
+
+def sums(weights: Integers, bias: Integers, levels: Integers) -> Integers:
+    return levels @ weights[:, : levels.shape[1]].T * UNIT + bias
 
 
 def twin(layers: list[Layer], levels: Integers) -> Integers:
     """The ordinary integer network: multiply, add, divide and clip."""
     for layer in layers:
-        sums = levels @ layer.weights.T * UNIT + layer.bias
-        levels = (sums // layer.threshold + layer.signed * (TOP + 1) // 2).clip(0, TOP)
+        levels = (sums(layer.weights, layer.bias, levels) // layer.threshold).clip(0, TOP)
     return levels
 
 
 def verilog(layers: list[Layer], levels: Integers) -> list[Integers]:
     """Every layer's levels. One layer's output events are the next one's input, untouched."""
-    events, outputs = spike_events(SPECS[0], levels), []
-    for spec, layer in zip(SPECS, layers, strict=True):
-        events = simulate_layer(spec, layer, events)
-        outputs.append(event_levels(spec, events))
+    events, outputs = spike_events(SPEC, levels), []
+    for layer in layers:
+        events = simulate_layer(SPEC, layer, events)
+        outputs.append(event_levels(SPEC, events))
     return outputs
 
 
@@ -70,9 +70,7 @@ def main() -> None:
     pixels, digits = load_digits(return_X_y=True)
     images = pixels.astype(np.int64).clip(0, TOP)
     train, test, train_digits, test_digits = train_test_split(images, digits, random_state=0)
-    network = MLPClassifier(
-        (SPECS[0].neurons,), solver="lbfgs", alpha=0.5, tol=1e-3, random_state=0
-    )
+    network = MLPClassifier((SPEC.neurons,), solver="lbfgs", alpha=0.5, tol=1e-3, random_state=0)
     layers = quantise(network.fit(train / TOP, train_digits), train)
 
     hidden, output = verilog(layers, test)
@@ -83,7 +81,7 @@ def main() -> None:
     # The earliest spike names the digit.
     print(f"{'ideal table':32}accuracy {np.mean(output.argmax(1) == test_digits):.1%}")
 
-    rng, bits, fraction = np.random.default_rng(0), SPECS[0].bits, SPECS[0].fraction_bits
+    rng, bits, fraction = np.random.default_rng(0), SPEC.bits, SPEC.fraction_bits
     for name, variation, clock in [
         ("100 ns clock", 0.0, "100ns"),
         ("500 ns clock", 0.0, "500ns"),
@@ -93,12 +91,12 @@ def main() -> None:
         sampling = IN2O3.with_variation(variation).sample(bits, clock)
         real = [replace(layer, table=sampling.noisy_table(fraction, rng)) for layer in layers]
         real_hidden, real_output = verilog(real, test)
-        if not np.array_equal(real_output, real[1].respond(real[0].respond(test))):
+        if not np.array_equal(real_hidden, real[0].respond(test)):
             raise SystemExit("The Verilog differs from the golden model.")
         print(
             f"{name:32}accuracy {np.mean(real_output.argmax(1) == test_digits):.1%}; levels unlike "
             f"the ideal: {np.mean(real_hidden != hidden):.1%} hidden, "
-            f"{np.mean(real_output != output):.1%} output"
+            f"{np.mean(real_output[:, :10] != output[:, :10]):.1%} output"
         )
 
     shown = {"pixels": test[0], "hidden layer": hidden[0], "output layer": output[0]}

@@ -94,7 +94,7 @@ def _fit(times: Floats, values: Floats, window: float) -> tuple[Decay, float, fl
     def errors(point: Sequence[float], stride: int = 1) -> Floats:
         shape, wanted = curve(point).response(times[::stride]), centred[::stride]
         shape -= shape.mean()
-        return wanted - wanted.mean() - shape * (shape @ wanted) / max(shape @ shape, 1e-30)
+        return wanted - wanted.mean() - shape * (shape @ wanted) / (shape @ shape + 1e-30)
 
     def refine(guess: Sequence[float]) -> list[float]:
         bounds = _LOWER[: len(guess)], _UPPER[: len(guess)]

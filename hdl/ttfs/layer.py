@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, signed
+from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import memory, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from blockspike.golden.ttfs.spec import LayerSpec, index_bits
+from blockspike.hdl.arith.bits import named
 from blockspike.hdl.streams import beats, lanes, register
 from blockspike.hdl.ttfs.membrane import weight_shape
 from blockspike.hdl.ttfs.timing import Schedule, look_up, step_at, table_ports
@@ -47,12 +48,12 @@ class TtfsLayer(wiring.Component):
         m, spec, beat = Module(), self._spec, self.i.payload
         threshold, biases = hold_setup(m, self.setup, "threshold", "biases")
         step = step_at(m, spec, beat.time)
-        spiking, known = Signal(name="spiking"), self._holds(beat.index)
-        m.d.comb += spiking.eq(self.i.valid & (step != spec.steps))
+        spiking = named(m, "spiking", self.i.valid & (step != spec.steps))
+        wanted = named(m, "wanted", self._if_known(spiking, beat.index))
 
         # One stage, in which a spike's weights and its table entry are read.
         moves, held = self.i.ready, Signal(name="held")
-        weights = self._read_weights(m, moves & spiking & known)
+        weights = self._read_weights(m, moves & wanted)
         with m.If(moves):
             m.d.sync += held.eq(self.i.valid)
         window = Window(
@@ -61,7 +62,7 @@ class TtfsLayer(wiring.Component):
             held,
             register(m, step, moves, "held_step"),
             register(m, beat.last, moves, "held_last"),
-            register(m, beat.error | spiking & ~known, moves, "held_fault"),
+            register(m, beat.error | spiking & ~wanted, moves, "held_fault"),
         )
         m.d.comb += moves.eq(~held | window.ready)
         response = None
@@ -75,18 +76,20 @@ class TtfsLayer(wiring.Component):
         self._send_spikes(m, window, schedule, above)
         return m
 
-    def _holds(self, index: Any) -> Any:
-        return index < self._spec.fan_in if self._spec.fan_in < 1 << len(index) else 1
+    def _if_known(self, flag: Value, index: Value) -> Value:
+        """`flag`, unless `index` is past the fan-in."""
+        return flag & (index < self._spec.fan_in) if self._spec.fan_in < 1 << len(index) else flag
 
     def _read_weights(self, m: Module, enable: Any) -> Any:
         load = self.weights
         m.submodules.synapses = synapses = memory.Memory(
             shape=load.payload.values.shape(), depth=max(self._spec.fan_in, 2), init=[]
         )
-        write, read = synapses.write_port(), synapses.read_port()
+        write = synapses.write_port()
+        read = synapses.read_port()
         m.d.comb += [
             load.ready.eq(1),
-            write.en.eq(load.valid & self._holds(load.payload.index)),
+            write.en.eq(self._if_known(load.valid, load.payload.index)),
             write.addr.eq(load.payload.index),
             write.data.eq(load.payload.values),
             read.en.eq(enable),

@@ -1,14 +1,13 @@
 """One neuron's own arithmetic, in each style. A layer repeats it and shares everything else."""
 
-from typing import Any
 
 from amaranth import Module, Mux, Shape, Signal, Value, signed, unsigned
-from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from blockspike.golden.ttfs.spec import NeuronSpec
 from blockspike.hdl.arith.heap import BitHeap
 from blockspike.hdl.arith.timeline import AND, Plane, Timeline
+from blockspike.hdl.repeats import Repeatable
 
 
 def weight_shape(spec: NeuronSpec) -> Shape:
@@ -42,7 +41,7 @@ def multiply_add(m: Module, base: Signal, weight: Value, response: Value) -> Val
     return line.word(heap.total(), 0)
 
 
-class Membrane(wiring.Component):
+class Membrane(Repeatable):
     """The potential V, which restarts from `bias` while `fresh`, and its comparator.
 
     With a table, V gains weight * response each cycle. The running-sum style keeps S, the sum of
@@ -63,9 +62,9 @@ class Membrane(wiring.Component):
             ports["response"] = In(spec.largest_entry.bit_length())
         else:
             ports |= {"spike": In(1), "tick": In(1), "clear": In(1)}
-        super().__init__(ports)
+        super().__init__(spec, ports)
 
-    def elaborate(self, platform: Any) -> Module:
+    def build(self) -> Module:
         m, spec = Module(), self._spec
         potential = Signal(signed(spec.membrane_bits), name="potential", reset_less=True)
         base = Signal.like(potential, name="base")

@@ -40,7 +40,7 @@ class TtfsNeuron(wiring.Component):
         m, spec, beat = Module(), self._spec, self.i.payload
         threshold, bias = hold_setup(m, self.setup, "threshold", "bias")
         step = step_at(m, spec, beat.time)
-        window = Window(m, spec, self.i.valid, step, beat.last, 0)
+        window = Window(m, spec, self.i.valid, step, beat.last)
         m.d.comb += [
             self.i.ready.eq(window.ready),
             self.o.payload.error.eq(window.error),

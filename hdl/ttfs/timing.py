@@ -38,15 +38,16 @@ def look_up(m: Module, spec: NeuronSpec, step: Value, spiking: Value, load: Any)
         m.submodules.decay = decay = memory.Memory(
             shape=len(response), depth=1 << spec.bits, init=[]
         )
-        write, read = decay.write_port(), decay.read_port(domain="comb")
+        table_write = decay.write_port()
+        table_read = decay.read_port(domain="comb")
         m.d.comb += [
             load.ready.eq(1),
-            write.en.eq(load.valid),
-            write.addr.eq(load.payload.step),
-            write.data.eq(load.payload.entry),
-            read.addr.eq(step),
+            table_write.en.eq(load.valid),
+            table_write.addr.eq(load.payload.step),
+            table_write.data.eq(load.payload.entry),
+            table_read.addr.eq(step),
         ]
-        entry = read.data
+        entry = table_read.data
     elif entries == ideal_table(spec.bits, spec.fraction_bits).tolist():
         entry = (~step).shift_left(spec.fraction_bits)
     else:

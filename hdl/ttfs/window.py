@@ -25,7 +25,7 @@ class Window:
         valid: Value,
         step: Value,
         last: Value,
-        fault: Value | int,
+        fault: Value | None = None,
     ) -> None:
         self.ready, self.finish = Signal(name="take"), Signal(name="finish")
         self.fresh, self.firing = Signal(name="fresh", init=1), Signal(name="firing")
@@ -33,7 +33,9 @@ class Window:
         self.spike = Signal(name="spike")
         taken, spiking = valid & self.ready, step != spec.steps
         count = Signal(range(spec.fan_in + 1), name="count")
-        broken = fault | spiking & (count == spec.fan_in)
+        broken = spiking & (count == spec.fan_in)
+        if fault is not None:
+            broken |= fault
         m.d.comb += self.spike.eq(taken & spiking)
 
         if spec.style == "running-sum":

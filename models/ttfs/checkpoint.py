@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 from blockspike.support.errors import InputError
@@ -43,7 +43,7 @@ class Checkpoint:
                     raise InputError(
                         f"an unfinished run differs from this one in {', '.join(changed)}; {remedy}"
                     )
-                tensors = file.get_tensors()
+            tensors = load_file(self._path)
         except (SafetensorError, KeyError, TypeError) as error:
             raise InputError(
                 f"cannot read {self._path} ({error}); delete it to start again"

@@ -52,8 +52,11 @@ def _convert_attention(
 ) -> tuple[Tensor, Tensor]:
     """The student's state and the teacher's after this half of the block."""
     query, key, value = (_apply(part, wanted) for part in (source.query, source.key, source.value))
-    heads = [batch.split_heads(part, block.heads) for part in (query, key, value)]
-    context = batch.join_heads(scaled_dot_product_attention(*heads, batch.mask[:, None, None]))
+    by_head = [batch.split_heads(part, block.heads) for part in (query, key, value)]
+    attended = scaled_dot_product_attention(
+        by_head[0], by_head[1], by_head[2], batch.mask[:, None, None]
+    )
+    context = batch.join_heads(attended)
     summed = wanted + _apply(source.output, context)
 
     spikes, spread = _encode(block.attention_encoder, state)
@@ -65,7 +68,7 @@ def _convert_attention(
     values, value_gain = inputs.fit_spiking(
         block.value, spread(source.value), value, value.shape[1]
     )
-    sharpness = heads[0].shape[-1] ** -0.5 / (query_gain * key_gain)
+    sharpness = attended.shape[-1] ** -0.5 / (query_gain * key_gain)
     block.log_sharpness.copy_(sharpness.log()[:, None, None])
     probabilities = block.probabilities(queries, keys, batch, IDEAL)
     _choose_power_of_two(block.probability_coding, batch.pairs(probabilities))

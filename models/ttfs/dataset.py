@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 from blockspike.support.errors import InputError
 
@@ -118,7 +119,7 @@ def _table(path: Path, text: str) -> tuple[list[str], Iterator[tuple[int, list[s
 
 
 def _rows(text: str, separator: str, quoted: bool, skip: int) -> Iterator[tuple[int, list[str]]]:
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     lines = islice(io.StringIO(text), skip, None)
     reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)
     for row in reader:

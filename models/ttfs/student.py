@@ -63,6 +63,7 @@ def save_student(student: Student, tokenizer: Tokenizer, device: Device, folder:
         name: weight_codes(tensor, student.shape.weight_bits) if name.endswith("latent") else tensor
         for name, tensor in student.state_dict().items()
     }
+    (folder / DESCRIPTION_FILE).unlink(missing_ok=True)
     with atomic_path(folder / WEIGHTS_FILE) as scratch:
         save_file(tensors, scratch)
     write_text(folder / TOKENIZER_FILE, tokenizer.to_str())

@@ -63,6 +63,7 @@ class Job:
 def train(job: Job, progress: Progress) -> dict[str, Any]:
     """Train a student into `job.out`, or finish the run that was interrupted there."""
     trainer = _Trainer(job, progress)
+    job.out.mkdir(parents=True, exist_ok=True)
     if not trainer.teacher.trained:
         trainer.tune_teacher()
     resumed_at = trainer.distil()
@@ -182,7 +183,7 @@ class _Trainer:
     def _parameter_groups(self) -> list[dict[str, Any]]:
         shape = self.student.shape
         sizes = {
-            "latent": max(8.0, 2.0 ** (shape.weight_bits - 1)),
+            "latent": 16.0 if shape.weight_bits == 1 else max(8.0, 2.0 ** (shape.weight_bits - 1)),
             "log_step": 20.0,
             "pooler": 0.05,
             "classifier": 0.05,

@@ -32,7 +32,7 @@ FILE_VERSION = 1
 @click.option(
     "--neurons",
     type=int,
-    default=32,
+    default=16,
     show_default=True,
     help="Neurons in the Verilog; a wider layer runs as several tiles.",
 )
@@ -104,7 +104,7 @@ def command(
             input_levels=exported.inputs.astype(np.uint8),
             output_levels=actual.astype(np.uint8),
         )
-    record = {
+    record: dict[str, Any] = {
         "layer": name,
         "device": common.device_text(device, clock),
         "rows": rows,

@@ -18,7 +18,7 @@ MAX_BYTES = 64 << 20
 _SEPARATORS = ("\t", ";", "|", " ", ",")
 _SAMPLE_LINES = 200
 _COMMENT = re.compile(r"\s*(#|%|//|!|\*)+\s*")
-_NUMBER = re.compile(r"[-+]?(\d+([.,]\d+|\.)?|[.,]\d+)([eE][-+]?\d{1,3})?")
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d+|\.)?|[.,]\d+)([eE][-+]?0?\d{1,2})?", re.ASCII)
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "-", "--", "null"}
 _WORD = re.compile(r'"[^"]*"|\S+(?:\s+(?:\([^)]*\)|\[[^]]*\]))?')
 _TIME_NAME = re.compile(r"time|zeit|elapsed|^t\d*(?![a-z])")
@@ -93,13 +93,16 @@ def read_measurement(
 
 
 def _runs(table: _Table, clock: int, response: int) -> list[Trace]:
-    rows = np.flatnonzero(~np.isnan(table.values[:, [clock, response]]).any(1))
+    rows = np.flatnonzero(~np.isnan(table.values[:, response]))
+    if len(timeless := rows[np.isnan(table.values[rows, clock])]):
+        raise InputError(
+            f"{table.path}, line {table.lines[timeless[0]]}: a response has no time in "
+            f"{table.title(clock)}; fill it in, or choose --time-column"
+        )
     if np.all(np.diff(table.values[rows, clock]) <= 0):
         rows = rows[::-1]
     parts = np.split(rows, np.flatnonzero(np.diff(table.values[rows, clock]) < 0) + 1)
     name = f"{table.path}, {table.title(response)}"
-    if not len(rows):
-        raise InputError(f"{name} shares no row with the time column; check --time-column")
     for index, part in enumerate(parts):
         starts_late = table.values[part[0], clock] > np.median(table.values[parts[0], clock])
         if len(parts) > 1 and (len(part) < MIN_POINTS or starts_late):
@@ -138,30 +141,35 @@ def _read_table(path: Path) -> _Table:
         )
     tally = np.bincount([k for row in data.values() for k, c in enumerate(row) if _is_number(c)])
     numeric = np.flatnonzero(tally >= max(MIN_POINTS, len(data) / 20)).tolist()
-
-    def stray(cells: list[str]) -> str | None:
-        found = (cells[k] for k in numeric if k < len(cells))
-        return next((c for c in found if not _is_number(c) and c.lower() not in _MISSING), None)
-
-    clean = [number for number, cells in data.items() if stray(cells) is None]
+    clean = [number for number, cells in data.items() if _stray(cells, numeric) is None]
     if not numeric[1:] or not clean:
         raise InputError(f"{path} has no two columns of plain numbers; keep units in the header")
-    for number, cells in rows.items():
-        among = clean[0] <= number <= clean[-1]
-        # Beside the data, a row that starts as data does is damaged data and not a title.
-        starts = cells[numeric[0] :] and _is_number(cells[numeric[0]])
-        near = clean[0] - 1 <= number and starts and len(cells) == len(rows[clean[0]])
-        damaged = (near or (among and (starts or number in data))) and stray(cells)
-        if damaged and (among or re.search(r"\d", damaged)):
+    first, width = clean[0], numeric[-1] + 1
+    # A line with a number between the header and the first whole row is data, not a title.
+    header = rows.get(first - 2, [])
+    if len(header) == len(rows.get(first - 1, [])) >= width and all(header[k] for k in numeric):
+        has_number = [any(map(_is_number, rows[first - back])) for back in (2, 1)]
+        first -= has_number == [False, True]
+    body = {
+        number: cells
+        for number, cells in rows.items()
+        if first <= number <= clean[-1] and any(_is_number(cells[k]) for k in numeric if cells[k:])
+    }
+    values = _numbers(path, body, numeric)
+    return _Table(path, values, list(body), _names(lines[: first - 1], separator, width))
+
+
+def _numbers(path: Path, body: dict[int, list[str]], numeric: list[int]) -> Floats:
+    values = np.full((len(body), numeric[-1] + 1), math.nan)
+    marks: dict[str, int] = {}
+    for row, (number, cells) in zip(values, body.items(), strict=True):
+        if stray := _stray(cells, numeric):
             raise InputError(
-                f"{path}, line {number}: {damaged!r} is not a number; correct it, without "
+                f"{path}, line {number}: {stray!r} is not a number; correct it, without "
                 "thousands separators or units, or comment the line out with #"
             )
-    values = np.full((len(clean), numeric[-1] + 1), math.nan)
-    marks: dict[str, int] = {}
-    for row, number in zip(values, clean, strict=True):
         for k in numeric:
-            if k < len(rows[number]) and _is_number(cell := rows[number][k]):
+            if cells[k:] and _is_number(cell := cells[k]):
                 marks.setdefault("," if "," in cell else "." if "." in cell else "", number)
                 row[k] = float(cell.replace(",", "."))
     if "," in marks and "." in marks:
@@ -169,11 +177,13 @@ def _read_table(path: Path) -> _Table:
             f"{path} has a decimal point on line {marks['.']} and a comma in a number on line "
             f"{marks[',']}; use one decimal mark and no thousands separators"
         )
-    if np.isinf(values).any():
-        raise InputError(
-            f"{path}, line {clean[np.isinf(values).any(1).argmax()]}: a number is huge"
-        )
-    return _Table(path, values, clean, _names(lines[: clean[0] - 1], separator, numeric[-1] + 1))
+    return values
+
+
+def _stray(cells: list[str], numeric: list[int]) -> str | None:
+    """The first cell of a numeric column that is neither a number nor empty."""
+    found = (cells[k] for k in numeric if k < len(cells))
+    return next((c for c in found if not _is_number(c) and c.lower() not in _MISSING), None)
 
 
 def _names(above: list[str], separator: str, width: int) -> list[str] | None:

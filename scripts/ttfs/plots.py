@@ -63,9 +63,12 @@ def plot_energy(path: Path, by_hops: Mapping[str, Mapping[float, Mapping[str, fl
     with _panels(path, len(by_hops)) as panels:
         for axes, (title, totals) in zip(panels, by_hops.items(), strict=True):
             for model in next(iter(totals.values())):
-                axes.semilogy(list(totals), [row[model] for row in totals.values()], label=model)
-            axes.set(title=title, xlabel="hops", ylabel="estimated uJ a row")
-            axes.yaxis.set_major_formatter("{x:g}")
+                energies = [row[model] for row in totals.values()]
+                # The two TTFS curves nearly coincide.
+                style = "--" if model.startswith("optical") else "-"
+                axes.semilogy(list(totals), energies, style, label=model)
+            axes.set(title=title, xlabel="hops", ylabel="estimated uJ")
+            axes.yaxis.set_major_formatter("{x:,.10g}")
             axes.yaxis.set_minor_formatter("")
         panels[0].legend()
 

@@ -258,7 +258,22 @@ def test_from_a_plain_encoder_to_verilog_and_energy(tmp_path):
 def test_regression_on_pairs(tmp_path):
     teacher, out = save_teacher(tmp_path / "teacher", "bert", 1), tmp_path / "student"
     data = save_rows(tmp_path / "rows.tsv", pairs=True, labels=("0.5", "4.2"))
-    report = command("train", "--teacher", teacher, "--train", data, "--out", out, "--max-steps", 2)
+    report = command(
+        "train",
+        "--teacher",
+        teacher,
+        "--train",
+        data,
+        "--out",
+        out,
+        "--max-steps",
+        2,
+        "--max-length",
+        12,
+    )
+    assert (
+        report["rows_cut"] == sum(len(row[0].split()) > 7 for row in read_dataset(data).texts) > 0
+    )
     assert report["pearson"] == pytest.approx(report["teacher"]["pearson"], abs=0.2)
     assert command("eval", out, "--data", data)["accuracy"] is None
 
