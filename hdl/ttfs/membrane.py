@@ -1,6 +1,5 @@
 """One neuron's own arithmetic, in each style. A layer repeats it and shares everything else."""
 
-
 from amaranth import Module, Mux, Shape, Signal, Value, signed, unsigned
 from amaranth.lib.wiring import In, Out
 

@@ -34,7 +34,7 @@ def plot_device(path: Path, sampling: Sampling, traces: Sequence[Trace] = ()) ->
         for index, trace in enumerate(traces):
             shown = slice(None, None, len(trace.times) // _MOST_POINTS + 1)
             label = None if index else "measured"
-            axes.plot(trace.times[shown], trace.values[shown], ".", color="0.6", ms=2, label=label)
+            axes.plot(trace.times[shown], trace.values[shown], ".", color="0.5", ms=5, label=label)
         if device.runs or device.variation:
             label = "measured band" if device.runs else "synthetic band"
             axes.fill_between(times, *device.band(times), alpha=0.25, label=label)
