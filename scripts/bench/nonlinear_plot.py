@@ -34,7 +34,8 @@ def main(path: Path) -> None:
         exact, relative, _ = softmax_errors(synthetic_scores(33), spec)
         _envelope(first, np.log10(exact), relative, (-4, 0), label)
         for axes, function in zip(others, ELEMENTWISE, strict=True):
-            _envelope(axes, *elementwise_errors(function, spec), (-10, 10), label)
+            x, errors = elementwise_errors(function, spec)
+            _envelope(axes, x, errors, (-10, 10), label)
     first.set(title="softmax", xlabel="log10 p", ylabel="relative error", yscale="log")
     for axes, function in zip(others, ELEMENTWISE, strict=True):
         measure = "error / max(1, |x|)" if function.gated else "error"

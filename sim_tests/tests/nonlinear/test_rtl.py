@@ -52,6 +52,15 @@ def test_softmax_rows_follow_with_no_gap(length):
     assert timing.cycles == timing.beats + ROM.latency + 2 * (timing.beats // count - 1)
 
 
+def test_the_smallest_buffers_sustain_the_stated_rate():
+    class NeverStalls(NonlinearSpec):
+        full_rate = True
+
+    spec = NeverStalls(function="softmax", lanes=8, max_row=64)
+    rows = padded_bits(np.random.default_rng(0).normal(size=(12, 64)), 8)
+    verify(NONLINEAR, spec, inputs={"i": row_beats(SOFTMAX, rows, spec)})
+
+
 def test_softmax_of_any_two_values():
     rng = np.random.default_rng(0)
     near = np.clip(np.arange(1 << 16) + rng.integers(-40, 40, 1 << 16), 0, 0xFFFF)
