@@ -11,6 +11,7 @@ from blockspike.golden.nonlinear.model import evaluate
 from blockspike.golden.nonlinear.spec import NonlinearSpec
 from blockspike.scripts.arrays import load_array, run_options, save_array
 from blockspike.scripts.options import given, print_json, spec_options
+from blockspike.support.errors import InputError
 
 _OPTIONS = ("format", "exponent_bits", "lanes", "address_bits", "interpolate", "tables")
 _ROUNDS_TO_INFINITY = np.float64(65520)
@@ -27,8 +28,11 @@ def _command(function: Function) -> click.Command:
     ) -> None:
         spec = NonlinearSpec(function=function.name, **given(values, names))
         x = load_array(input_path)
-        if (peak := np.max(x, initial=0, where=np.isfinite(x))) >= _ROUNDS_TO_INFINITY:
-            click.echo(f"Warning: FP16 cannot hold {peak:g}, so it counts as infinity", err=True)
+        # As an infinity, a huge value gives the right result only where the function levels off.
+        levels_off = function is not SOFTMAX and function.above != "x"
+        peak = np.max(x, initial=0, where=np.isfinite(x))
+        if peak >= _ROUNDS_TO_INFINITY and not levels_off:
+            raise InputError(f"{input_path} holds {peak:g}, beyond FP16's 65504; scale the input")
         record: dict[str, Any] = {"operation": function.name, "backend": backend}
         if backend == "rtl":
             from blockspike.sim_tests.harness.nonlinear import simulate_function

@@ -155,6 +155,10 @@ def test_run_refuses_a_long_row(tmp_path, backend):
     assert not (tmp_path / "y.npy").exists()
 
 
-def test_run_warns_of_values_beyond_fp16(tmp_path):
-    assert "cannot hold 1e+06" in run(tmp_path, [1e6, 0], "softmax").stderr
-    assert not run(tmp_path, [-1e9, 0], "softmax").stderr
+def test_run_refuses_values_beyond_fp16_that_would_spoil_the_result(tmp_path):
+    for name in ("softmax", "silu", "gelu"):
+        assert "holds 1e+06" in run(tmp_path, [1e6, 0], name).stderr
+        assert not (tmp_path / "y.npy").exists()
+    for name, x, y in (("softmax", [-1e9, 0], [0, 1]), ("sigmoid", [-1e9, 1e6], [0, 1])):
+        assert run(tmp_path, x, name).exit_code == 0
+        np.testing.assert_allclose(np.load(tmp_path / "y.npy"), y, atol=0.005)
