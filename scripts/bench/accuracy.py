@@ -48,7 +48,7 @@ def tables() -> dict[str, dict[str, Run]]:
         "Truncated": Run(Emulation("bbfp4_2", rounding="truncate")),
         "Calibrated": Run(Emulation("bbfp4_2"), calibrated=True),
     }
-    nonlinear = {}
+    nonlinear: dict[str, Run] = {}
     for name in ("bbfp10_5", "bfp10"):
         nonlinear |= {
             f"{name}, softmax": Run(Emulation(nonlinear=name, only="softmax")),
