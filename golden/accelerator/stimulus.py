@@ -50,7 +50,9 @@ class _Writer:
     def fitted(self, rows: int, depth: int, width: int, **fields: int) -> Header:
         spec = self.spec
         depth = min(depth, self.loaded)
-        width = min(width, spec.output_words * spec.columns, spec.max_row, self.loaded * spec.rows)
+        width = min(width, spec.output_words * spec.columns, self.loaded * spec.rows)
+        if FUNCTIONS[fields.get("function", 0)] == "softmax":
+            width = min(width, spec.max_row)
         header = Header(Opcode.MULTIPLY, rows=1, depth=depth, width=width, **fields)
         span = max(depth, header.result_blocks(spec))
         rows = min(rows, self.loaded // span, spec.output_words // header.groups(spec))
@@ -85,7 +87,7 @@ def _packets(spec: AcceleratorSpec, rng: np.random.Generator) -> Iterator[Packet
     yield write.multiply(resumed)
     yield write.multiply(resumed)  # nothing is held any more
     yield write.multiply(held)
-    yield write.multiply(replace(resumed, width=resumed.width - 1))
+    yield write.multiply(replace(resumed, width=resumed.width + 1))
     for code in (0, *function_codes(spec)):
         visible = columns - 1 if FUNCTIONS[code] == "softmax" else 0
         yield write.multiply(write.fitted(3, 1, 3 * columns - 1, function=code, visible=visible))
@@ -124,7 +126,8 @@ def _faults(spec: AcceleratorSpec, write: _Writer) -> Iterator[Packet]:
         yield from (whole[:1], whole[:-1], np.concatenate([whole, whole[-2:]]))
     yield np.concatenate([write.read()] * 2)
     for bias in (1e5, np.inf, np.nan):
-        yield write.multiply(replace(good, function=code), bias)
+        header = write.fitted(2, 2, spec.columns, start=Start.BIAS, function=code)
+        yield write.multiply(header, bias)
     yield write.multiply(replace(good, destination=Destination.INPUT_BUFFER, target=0), 1e30)
     yield write.load(write.loaded - 1, 1, scale=1e30)
     yield write.read()
