@@ -19,7 +19,8 @@ from blockspike.golden.ttfs.spec import LayerSpec, NeuronSpec, index_bits
 
 _VARIATION = 0.2
 _MOST_SPIKES = 12
-_RANDOM_WINDOWS = 48
+_CANDIDATES = 1000
+_WINDOWS_OF_A_KIND = 24
 _FIRING_CYCLES = 4000
 
 
@@ -31,8 +32,8 @@ def stimulus(spec: NeuronSpec, rng: np.random.Generator) -> Traffic:
         noisy = spec.sampling.device.with_variation(_VARIATION).sample(spec.bits, spec.clock)
         table = noisy.noisy_table(spec.fraction_bits, rng)
         table[0] = spec.largest_entry
-    # The largest product alone spans the whole schedule.
-    threshold = max(int(high * table[0]) // (spec.steps + 1), 1)
+    # The largest product alone spans the schedule. An odd step makes every low bit of V count.
+    threshold = max(int(high * table[0]) // (spec.steps + 1) - 1, 0) | 1
     bias = threshold * (1 - zero_level(spec.bits, spec.signed)) - high * int(table[-1])
     layered = isinstance(spec, LayerSpec)
     # What the beats of a window carry: a weight, or the index of one.
@@ -59,13 +60,14 @@ def stimulus(spec: NeuronSpec, rng: np.random.Generator) -> Traffic:
     if layered:
         windows.append(window([0, spec.silent], most, error=1))
         windows.append(window([0], (1 << index_bits(spec.fan_in)) - 1))
-    for _ in range(min(_RANDOM_WINDOWS, _FIRING_CYCLES // spec.silent + 2)):
+    candidates = []
+    for _ in range(_CANDIDATES):
         count = rng.integers(1, min(spec.fan_in, _MOST_SPIKES) + 1)
         times = rng.integers(0, 1 << spec.silent.bit_length(), count)
         if spec.style == "running-sum":
             times[times < spec.silent] = np.sort(times[times < spec.silent])
         sources = rng.integers(0, spec.fan_in, count) if layered else _weights(spec, rng, count)
-        windows.append(window(times, sources))
+        candidates.append(window(times, sources))
 
     if isinstance(spec, LayerSpec):
         weights = _weights(spec, rng, (spec.neurons, spec.fan_in))
@@ -79,6 +81,15 @@ def stimulus(spec: NeuronSpec, rng: np.random.Generator) -> Traffic:
     else:
         setup = {"setup": {"threshold": np.array([threshold]), "bias": np.array([bias])}}
         setup |= table_traffic(spec, table)
+    # Random windows, and those that a fault in V's last bits would push across a threshold.
+    membranes, _ = integrate(spec, {**setup, "i": join_beats(candidates)})
+    watched = membranes[np.arange(_CANDIDATES), np.arange(_CANDIDATES) % membranes.shape[1]]
+    margins = watched[:, None] - threshold_schedule(threshold, spec.bits, spec.signed)
+    chosen = [np.arange(_CANDIDATES)]
+    for room in (margins, -1 - margins):
+        chosen.append(np.where(room >= 0, room, np.inf).min(1).argsort(kind="stable"))
+    each = min(_WINDOWS_OF_A_KIND, _FIRING_CYCLES // spec.silent // len(chosen) + 1)
+    windows += [candidates[index] for order in chosen for index in order[:each]]
     return {**setup, "i": join_beats(windows)}
 
 
