@@ -19,7 +19,8 @@ class Repeatable(wiring.Component):
     """
 
     def __init__(self, key: Hashable, ports: dict[str, Any]) -> None:
-        self._key, self.original = (type(self), key), self
+        self._key: Any = (type(self), key)
+        self.original = self
         super().__init__(ports)
 
     def build(self) -> Module:

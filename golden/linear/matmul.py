@@ -60,7 +60,7 @@ def _term_maker(a: BlockTensor, b: BlockTensor) -> tuple[Terms, bool]:
     if bits > 53:
         x, y = (by_block(t.format.integers(t.codes), np.int64) for t in (a, b))
         x_power, y_power = (t.exponents.T.astype(int) - t.format.unit_bias for t in (a, b))
-        x_nan, y_nan = (t.format.nan_exponent == t.exponents.T for t in (a, b))
+        x_nan, y_nan = (np.equal(t.exponents.T, t.format.nan_exponent) for t in (a, b))
 
         def integer_term(k: int, rows: slice, columns: slice, out: NDArray[np.float32]) -> None:
             powers = np.add.outer(x_power[k, rows], y_power[k, columns])

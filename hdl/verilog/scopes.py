@@ -19,7 +19,7 @@ class Scope:
     def __init__(self, fragment: Any, parent: "Scope | None", name: str, nets: Nets) -> None:
         self.fragment, self.nets, self.instance_name = fragment, nets, name
         self.path: list[Scope] = [*(parent.path if parent else ()), self]
-        self.origin = next(iter(fragment.origins or ()), None)
+        self.origin: Any = next(iter(fragment.origins or ()), None)
         self.names = Namespace()
         self.net_names: dict[Net, str] = {}
         self.directions: dict[Net, str] = {}

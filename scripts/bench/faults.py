@@ -108,7 +108,10 @@ def _passes(unit: Unit[Any], spec: Spec, *, netlist: bool = False) -> bool:
     design: Design = emit(unit, spec)
     if netlist:
         mapped = synthesize(design.verilog, design.top, map_memories=True)
-        design = replace(design, verilog=mapped.gate_level_verilog())
+        # Gates pass on an undefined bit even where the logic ignores it, so every flip-flop
+        # powers up at random instead, as in silicon.
+        gates = re.sub(r"\breg (\w+);", r"reg \1 = $random;", mapped.gate_level_verilog())
+        design = replace(design, verilog=gates)
     try:
         verify(unit, spec, design=design)
     except VerificationError as error:
