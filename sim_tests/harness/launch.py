@@ -1,6 +1,7 @@
 """Builds a design and runs a cocotb module on it, in a child process with a time limit."""
 
 import json
+import os
 import shutil
 import sys
 from collections.abc import Sequence
@@ -25,8 +26,11 @@ def run_cocotb(
     """Run `module`'s tests, which find `folder` in $BLOCKSPIKE_JOB. A failure raises ToolError."""
     (folder / "design.v").write_text(verilog, encoding="utf-8")
     settings = json.dumps([simulator, top, module, list(flags), waves is not None])
+    path = simulator_env(simulator).get("PATH", os.environ["PATH"])
     env = {
-        **simulator_env(simulator),
+        # cocotb exports this Python's library path, so Verilator's scripts must use this Python.
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{path}",
+        "MAKEFLAGS": "",
         "BLOCKSPIKE_JOB": str(folder),
         "COCOTB_REWRITE_ASSERTION_FILES": "",  # spares each run the import of pytest
         "PYTEST_CURRENT_TEST": "",

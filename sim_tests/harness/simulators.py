@@ -11,6 +11,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from filelock import FileLock
+from platformdirs import user_cache_path
 
 from blockspike.support.errors import InputError, ToolError
 from blockspike.support.files import cache_dir
@@ -36,7 +37,16 @@ def simulator_env(simulator: str) -> dict[str, str]:
 def _installed(program: str, oldest: float) -> Path:
     pins = tomllib.loads(files("blockspike").joinpath("pins.toml").read_text(encoding="utf-8"))
     version = pins["tool"]["blockspike"]["simulators"][program]
-    prefix = cache_dir("simulators") / f"{program}-{version}"
+    # The simulators' own scripts break on a path with a space, which a chosen cache may have.
+    roots = (cache_dir("simulators"), user_cache_path("blockspike") / "simulators")
+    root = next((root for root in roots if " " not in str(root)), None)
+    if root is None:
+        raise ToolError(
+            f"{program} cannot be installed in {roots[0]}, whose path has a space; "
+            f"set BLOCKSPIKE_CACHE to another folder, or put {program} on PATH"
+        )
+    root.mkdir(parents=True, exist_ok=True)
+    prefix = root / f"{program}-{version}"
     # conda packages hold their own prefix, so they are installed in place and marked when whole.
     complete = prefix / ".complete"
     if not complete.exists():

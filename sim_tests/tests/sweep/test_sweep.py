@@ -35,6 +35,8 @@ def start(cache, *arguments):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
+        # A test run in the background ignores Ctrl-C, and its children would too.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 
@@ -118,6 +120,7 @@ def test_an_interrupted_sweep_leaves_no_process_and_resumes(tmp_path):
     assert [process.stderr.readline() for _ in range(2)][1] == "designs: 1 of 3\n"
     # Wait until the next point is inside a tool: below the fork server and the point's process.
     while len(family := psutil.Process(process.pid).children(recursive=True)) < 4:
+        assert process.poll() is None
         time.sleep(0.01)
     process.send_signal(signal.SIGINT)
     assert finish(process)[0] == 130
