@@ -106,7 +106,7 @@ def cell(result: Perplexity, baseline: Perplexity) -> str:
     change = 100 * (result.perplexity / baseline.perplexity - 1)
     low, high = (100 * (ratio - 1) for ratio in result.ratio_interval(baseline) or ())
     style = f"z,.{2 if high < 1 else 1 if high < 100 else 0}f"
-    rise = f"{'+' * (change > 0)}{change:{style}}% ({low:{style}} to {high:{style}})"
+    rise = f"{'+' * (change >= 0.005)}{change:{style}}% ({low:{style}} to {high:{style}})"
     return f"{result.perplexity:,.2f}, {rise}"
 
 
