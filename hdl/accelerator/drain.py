@@ -121,7 +121,7 @@ class Drain(wiring.Component):
         operands, maximum = self.operands, self.row_maximum
         may_go = named(m, "may_go", ~softmax | maximum.valid)
         m.d.comb += [
-            self.overflow.eq(source.valid & Cat(overflows).any()),
+            self.overflow.eq(narrowed.valid & register(m, Cat(overflows), advance, "lost").any()),
             self.row.valid.eq(narrowed.valid & tag.scouting),
             operands.valid.eq(narrowed.valid & ~tag.scouting & may_go),
             narrowed.ready.eq(Mux(tag.scouting, self.row.ready, operands.ready & may_go)),

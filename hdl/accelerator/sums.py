@@ -11,7 +11,8 @@ from blockspike.golden.accelerator.spec import AcceleratorSpec
 from blockspike.golden.floats import FP32
 from blockspike.hdl.accelerator.parts import JOB, Loops, word
 from blockspike.hdl.arith.bits import named
-from blockspike.hdl.arith.floats import Float, FloatAdder
+from blockspike.hdl.arith.float_adder import FloatAdder
+from blockspike.hdl.arith.floats import Float
 from blockspike.hdl.linear.array import result_stream
 from blockspike.hdl.linear.dot import sum_encoder
 from blockspike.hdl.streams import delay, register
@@ -57,10 +58,10 @@ class OutputBuffer(wiring.Component):
             m.d.sync += valid[stage].eq(valid[stage - 1])
             address.append(register(m, address[-1], 1, f"address_s{stage}"))
         clash = Cat(valid[k] & (address[k] == address[0]) for k in (1, 2)).any()
-        is_first = delay(m, loops.index["block"] == 0, 1, 2, "is_first")
+        is_first = loops.index["block"] == 0
         ends_tile = delay(m, loops.ends["row"], 1, 2, "ends_tile")
-        takes_bias = named(m, "takes_bias", is_first & (job.start == Start.BIAS))
-        resumes = named(m, "resumes", ~is_first | (job.start == Start.HELD))
+        takes_bias = delay(m, is_first & (job.start == Start.BIAS), 1, 2, "takes_bias")
+        resumes = delay(m, ~is_first | (job.start == Start.HELD), 1, 2, "resumes")
 
         totals: list[Value] = []
         for column in range(spec.columns):

@@ -1,4 +1,4 @@
-"""IEEE floats: taking them apart, rounding to them, and adding in FP32."""
+"""IEEE floats: taking them apart, and rounding to them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -49,18 +49,37 @@ class Float:
         return self.field.all() & ~self.fraction.any()
 
 
+def normalise(
+    m: Module, magnitude: Value, exponent: Value, *, subnormals: bool
+) -> tuple[Value, Value]:
+    """The magnitude with its leading one on top, and its exponent field, which is 0 for zero.
+
+    `exponent` is that of the magnitude's top bit. With `subnormals` it stays at 1 or more.
+    """
+    width, searched = len(magnitude), magnitude
+    if subnormals:  # a marker stops the shift
+        searched = named(m, "searched", magnitude | (Const(1 << width) >> exponent)[:width])
+    zeros, normal = named(m, "zeros", leading_zeros(searched)), magnitude
+    for step in reversed(range(len(zeros))):  # the count's highest bit is known first
+        moved = normal.shift_left(1 << step)[:width]
+        normal = named(m, f"normal_by{1 << step}", Mux(zeros[step], moved, normal))
+    is_normal = normal[-1] if subnormals else magnitude.any()
+    return normal, named(m, "field", Mux(is_normal, (exponent - zeros)[: len(exponent)], 0))
+
+
 class FloatRounder(wiring.Component):
     """Normalises a magnitude and rounds it to a float, nearest-even. Zero is always +0.
 
     `exponent` is the biased exponent of the magnitude's top bit, within `exponents`. Logic for
-    subnormal and infinite results is built only where that range allows them.
+    subnormal and infinite results is built only where that range allows them. A `normalised`
+    magnitude has its top bit set wherever the result is normal.
     """
 
     def __init__(
-        self, result: FloatType, width: int, exponents: tuple[int, int], *, subnormals: bool = True
+        self, result: FloatType, width: int, exponents: tuple[int, int], *, normalised: bool = False
     ) -> None:
         self.result, (self.lowest, self.highest) = result, exponents
-        self.subnormals = subnormals and self.lowest < width
+        self.subnormals, self.normalised = self.lowest < width, normalised
         self.layout = unrounded(width, exponents)
         super().__init__({"x": In(self.layout), "y": Out(result.bits)})
 
@@ -74,15 +93,12 @@ class FloatRounder(wiring.Component):
             lack = named(m, "lack", Mux(tiny, 1 - exponent, 0)[: (1 - self.lowest).bit_length()])
             magnitude = shift_right_sticky(m, "denormalised", padded, lack)
             exponent = named(m, "floored", Mux(tiny, 1, exponent).as_unsigned())
-        width, searched = len(magnitude), magnitude
-        if self.subnormals:  # a marker stops the shift where the exponent reaches 1
-            stop = (Const(1 << width) >> exponent)[:width]
-            searched = named(m, "searched", magnitude | stop)
-        zeros = named(m, "zeros", leading_zeros(searched))
-        shifted = named(m, "shifted", (magnitude << zeros)[:width])
-        normal = Cat(Const(0, max(f + 3 - width, 0)), shifted)
+        if self.normalised:
+            field = named(m, "field", Mux(magnitude[-1], exponent, 0))
+        else:
+            magnitude, field = normalise(m, magnitude, exponent, subnormals=self.subnormals)
+        normal = Cat(Const(0, max(f + 3 - len(magnitude), 0)), magnitude)
         fraction, guard, sticky = normal[-f - 1 : -1], normal[-f - 2], normal[: -f - 2].any()
-        field = named(m, "field", Mux(normal[-1], (exponent - zeros)[: len(exponent)], 0))
         rounded = named(m, "rounded", Cat(fraction, field) + (guard & (sticky | fraction[0])))
         finite = rounded[: self.result.bits - 1]
         infinite, top = x.infinite, self.result.infinity >> f
@@ -90,7 +106,7 @@ class FloatRounder(wiring.Component):
             infinite = infinite | (rounded[f:] >= top)
         body = Signal(self.result.bits - 1)
         m.d.comb += body.eq(Mux(infinite, self.result.infinity, finite))
-        negative = x.negative & (body.any() if self.lowest < 1 else magnitude.any() | x.infinite)
+        negative = x.negative & (body.any() if self.lowest < 1 else x.magnitude.any() | x.infinite)
         m.d.comb += self.y.eq(Mux(x.nan, self.result.nan, Cat(body, negative)))
         return m
 
@@ -165,7 +181,7 @@ class FloatConverter(wiring.Component):
         exponents = (1 + offset, 2 * self.source.bias + 1 + offset)
         y = round_float(
             m,
-            FloatRounder(self.result, len(x.significand), exponents),
+            FloatRounder(self.result, len(x.significand), exponents, normalised=offset <= 0),
             magnitude=x.significand,
             exponent=x.exponent + offset,
             negative=x.negative,
@@ -174,47 +190,4 @@ class FloatConverter(wiring.Component):
         )
         m.d.comb += self.y.eq(y)
         m.d.comb += self.overflow.eq(Float(y, self.result).field.all() & ~x.field.all())
-        return m
-
-
-class FloatAdder(wiring.Component):
-    """y = a + b in FP32, nearest-even. With `enable` it takes one cycle.
-
-    It is smaller without `subnormals` or `infinities`, where its operands rule them out.
-    """
-
-    def __init__(
-        self, *, subnormals: bool = True, infinities: bool = True, enable: Value | None = None
-    ) -> None:
-        self.subnormals, self.infinities, self.enable = subnormals, infinities, enable
-        super().__init__({"a": In(FP32.bits), "b": In(FP32.bits), "y": Out(FP32.bits)})
-
-    def elaborate(self, platform: Any) -> Module:
-        m, a, b = Module(), Float(self.a, FP32), Float(self.b, FP32)
-        a_exponent, b_exponent = (x.exponent if self.subnormals else x.field for x in (a, b))
-        swap = named(m, "swap", self.b[:-1] > self.a[:-1])
-        subtract = named(m, "subtract", a.negative ^ b.negative)
-        gap = named(m, "gap", Mux(swap, b_exponent - a_exponent, a_exponent - b_exponent)[:8])
-        larger = Cat(Const(0, 3), Mux(swap, b.significand, a.significand))
-        smaller = Cat(Const(0, 3), Mux(swap, a.significand, b.significand))
-        aligned = shift_right_sticky(m, "aligned", named(m, "smaller", smaller), gap)
-        width = len(larger) + 1
-        flipped = Cat(aligned, Const(0, 1)) ^ subtract.replicate(width)
-        specials = {"nan": a.field.all() | b.field.all()}
-        if self.infinities:
-            specials = {
-                "nan": a.is_nan | b.is_nan | (a.is_infinite & b.is_infinite & subtract),
-                "infinite": specials["nan"],
-            }
-        exponents = (1, 256 if self.infinities else 253)
-        y = round_float(
-            m,
-            FloatRounder(FP32, width, exponents, subnormals=self.subnormals),
-            self.enable,
-            magnitude=larger + flipped + subtract,
-            exponent=Mux(swap, b_exponent, a_exponent) + 1,
-            negative=Mux(swap, b.negative, a.negative),
-            **specials,
-        )
-        m.d.comb += self.y.eq(y)
         return m

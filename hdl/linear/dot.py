@@ -9,7 +9,8 @@ from amaranth.lib.wiring import In, Out
 from blockspike.golden.floats import FP32
 from blockspike.golden.linear.dot import DotSpec
 from blockspike.golden.linear.operands import OperandSpec
-from blockspike.hdl.arith.floats import Float, FloatAdder, FloatEncoder
+from blockspike.hdl.arith.float_adder import FloatAdder
+from blockspike.hdl.arith.floats import Float, FloatEncoder
 from blockspike.hdl.arith.timeline import Timeline, balanced_period
 from blockspike.hdl.linear.accumulator import Accumulator
 from blockspike.hdl.linear.dot_core import block_sum

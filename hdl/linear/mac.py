@@ -15,7 +15,8 @@ from blockspike.golden.linear.mac import (
     operands_of,
 )
 from blockspike.hdl.arith.bits import named
-from blockspike.hdl.arith.floats import Float, FloatAdder, FloatRounder, round_float
+from blockspike.hdl.arith.float_adder import FloatAdder
+from blockspike.hdl.arith.floats import Float, FloatRounder, round_float
 from blockspike.hdl.linear.accumulator import Accumulator
 from blockspike.hdl.linear.mac_parts import multiply_add
 from blockspike.hdl.linear.operands import element_fields
