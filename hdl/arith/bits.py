@@ -1,6 +1,9 @@
 """Searching and shifting within words."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import and_
+from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 
@@ -38,25 +41,36 @@ def shift_right_sticky(m: Module, name: str, value: Value, amount: Value) -> Sig
     return named(m, name, value if too_far is None else Mux(too_far, value.any(), value))
 
 
-def maximum(m: Module, name: str, values: Sequence[Value]) -> Signal:
-    """The largest of unsigned values, found two bits at a time from the top.
+def choose(index: Value, options: Sequence[Any]) -> Any:
+    """`options[index]`, by a tree of multiplexers."""
+    for bit in index:
+        pairs = (options[k : k + 2] for k in range(0, len(options), 2))
+        options = [Mux(bit, pair[1], pair[0]) if len(pair) > 1 else pair[0] for pair in pairs]
+    return options[0]
 
-    Each step drops the lanes that have fallen behind. For many short values this is both smaller
-    and quicker than a tree of comparators.
+
+def maximum(m: Module, name: str, values: Sequence[Value]) -> Signal:
+    """The largest of unsigned values: its upper half, then the lower half of the lanes that tie.
+
+    For many short values this is both smaller and quicker than a tree of comparators.
     """
     count, width = len(values), len(values[0])
     planes = [named(m, f"{name}_plane{k}", Cat(v[k] for v in values)) for k in range(width)]
-    alive: Value = Const((1 << count) - 1, count)
-    found: list[Value] = []
-    for top in range(width - 1, -1, -2):
-        high = planes[top]
-        digits = [named(m, f"{name}_bit{top}", (alive & high).any())]
-        if top:
-            low = planes[top - 1]
-            either = Mux(digits[0], (alive & (high & low)).any(), (alive & low).any())
-            digits.append(named(m, f"{name}_bit{top - 1}", either))
-        if top > 1:
-            level = (high | (~digits[0]).replicate(count)) & (low | (~digits[1]).replicate(count))
-            alive = named(m, f"{name}_alive{top - 1}", alive & level)
-        found += digits
-    return named(m, name, Cat(reversed(found)))
+    everyone = Const((1 << count) - 1, count)
+
+    def search(places: range, alive: Value) -> dict[int, Value]:
+        found: dict[int, Value] = {}
+        # For each value that the bits found so far may have, the lanes with all of its ones.
+        having: list[Value] = [everyone]
+        for place in reversed(places):
+            with_one = [lanes & planes[place] for lanes in having]
+            reached = [(alive & lanes).any() for lanes in with_one]
+            found[place] = named(m, f"{name}_bit{place}", choose(Cat(found.values()), reached))
+            having += with_one
+        return found
+
+    half = (width + 1) // 2
+    upper = search(range(half, width), everyone)
+    level = (planes[place] | (~bit).replicate(count) for place, bit in upper.items())
+    found = upper | search(range(half), named(m, f"{name}_tied", reduce(and_, level, everyone)))
+    return named(m, name, Cat(found[place] for place in range(width)))

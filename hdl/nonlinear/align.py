@@ -5,8 +5,8 @@ from typing import Any
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 
 from blockspike.golden.nonlinear.spec import NonlinearSpec
-from blockspike.hdl.arith.bits import named
-from blockspike.hdl.nonlinear.stage import Stage, choose, position_fields
+from blockspike.hdl.arith.bits import choose, named
+from blockspike.hdl.nonlinear.stage import Stage, position_fields
 from blockspike.hdl.streams import Pipeline, delay, lanes
 
 

@@ -11,7 +11,7 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, memory, stream, wiring
 
 from blockspike.golden.nonlinear.spec import NonlinearSpec
-from blockspike.hdl.arith.bits import named
+from blockspike.hdl.arith.bits import choose, named
 from blockspike.hdl.nonlinear.align import block_fields
 from blockspike.hdl.nonlinear.buffers import Queue
 from blockspike.hdl.nonlinear.lookup import (
@@ -22,7 +22,7 @@ from blockspike.hdl.nonlinear.lookup import (
     is_negative,
     side_index,
 )
-from blockspike.hdl.nonlinear.stage import Stage, choose
+from blockspike.hdl.nonlinear.stage import Stage
 from blockspike.hdl.streams import Pipeline, beats, lanes
 
 _LOOKAHEAD = 16  # blocks between a claim and its read: enough to hide a load and some latency

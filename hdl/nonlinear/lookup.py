@@ -7,12 +7,12 @@ from amaranth import Cat, Const, Module, Mux, Shape, Signal, Value
 from amaranth.lib import data
 
 from blockspike.golden.nonlinear.spec import NonlinearSpec
-from blockspike.hdl.arith.bits import named
+from blockspike.hdl.arith.bits import choose, named
 from blockspike.hdl.arith.timeline import Timeline
 from blockspike.hdl.nonlinear.align import block_fields
 from blockspike.hdl.nonlinear.multiply import multiply_lanes
 from blockspike.hdl.nonlinear.rom import read_rom
-from blockspike.hdl.nonlinear.stage import Stage, carried, choose, is_softmax, result_fields
+from blockspike.hdl.nonlinear.stage import Stage, carried, is_softmax, result_fields
 from blockspike.hdl.streams import Pipeline, lanes, register
 
 

@@ -9,10 +9,10 @@ from amaranth.lib import data
 from blockspike.golden.floats import FP16
 from blockspike.golden.nonlinear.functions import Function
 from blockspike.golden.nonlinear.spec import RECIPROCAL_BITS, SUM_FRACTION_BITS, NonlinearSpec
-from blockspike.hdl.arith.bits import named
+from blockspike.hdl.arith.bits import choose, named
 from blockspike.hdl.arith.floats import Float
 from blockspike.hdl.nonlinear.divide import RowDivider, exp_entries, sum_leads
-from blockspike.hdl.nonlinear.stage import Stage, choose, is_softmax, result, result_fields
+from blockspike.hdl.nonlinear.stage import Stage, is_softmax, result, result_fields
 from blockspike.hdl.streams import lanes
 
 #: Worth `significand * 2^(exponent - FACTOR_BIAS)`: FP16 unpacked, with room for small reciprocals.

@@ -1,6 +1,6 @@
 """What the nonlinear unit's stages share: their base class, their beats and some small logic."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from amaranth import Cat, Mux, Value
@@ -83,14 +83,6 @@ def order_key(bits: Value) -> Value:
 
 def from_order_key(key: Value) -> Value:
     return Cat(key[:15] ^ (~key[15]).replicate(15), ~key[15])
-
-
-def choose(index: Value, options: Sequence[Any]) -> Any:
-    """`options[index]`, by a tree of multiplexers."""
-    for bit in index:
-        pairs = (options[k : k + 2] for k in range(0, len(options), 2))
-        options = [Mux(bit, pair[1], pair[0]) if len(pair) > 1 else pair[0] for pair in pairs]
-    return options[0]
 
 
 def one_of(options: Iterable[tuple[Value, Any]]) -> Any:

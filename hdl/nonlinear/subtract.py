@@ -10,11 +10,10 @@ from blockspike.golden.floats import FP16
 from blockspike.golden.nonlinear.functions import SOFTMAX, Function
 from blockspike.golden.nonlinear.model import MINUS_INFINITY
 from blockspike.golden.nonlinear.spec import NonlinearSpec
-from blockspike.hdl.arith.bits import named
+from blockspike.hdl.arith.bits import choose, named
 from blockspike.hdl.arith.floats import Float
 from blockspike.hdl.nonlinear.stage import (
     Stage,
-    choose,
     findings,
     is_softmax,
     order_key,

@@ -15,13 +15,13 @@ from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.sim import Simulator
 
-from blockspike.hdl.arith.bits import named
+from blockspike.hdl.arith.bits import choose, named
 from blockspike.hdl.arith.timeline import Timeline
 from blockspike.hdl.nonlinear import buffers, lookup
 from blockspike.hdl.nonlinear.buffers import Queue
 from blockspike.hdl.nonlinear.divide import reciprocal_fraction
 from blockspike.hdl.nonlinear.multiply import multiply_lanes
-from blockspike.hdl.nonlinear.stage import choose, one_of
+from blockspike.hdl.nonlinear.stage import one_of
 from blockspike.hdl.nonlinear.units import NONLINEAR
 from blockspike.hdl.streams import lanes, register
 from blockspike.hdl.verilog.modules import to_verilog
