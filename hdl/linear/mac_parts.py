@@ -19,14 +19,13 @@ def product_word(spec: OperandSpec) -> data.StructLayout:
 
 
 def _shift_selects(m: Module, spec: OperandSpec, flags: Value) -> dict[int, Value]:
+    """Each shift's select. No shift is the default, which any other overrides."""
     shifts = [x + y for y in spec.b.shifts for x in spec.a.shifts]
-    if len(shifts) == 1:
-        return {0: Const(1)}
-    return {
+    return {0: Const(1)} | {
         shift: named(
             m, f"by{shift}", flags.matches(*(k for k, s in enumerate(shifts) if s == shift))
         )
-        for shift in sorted(set(shifts))
+        for shift in sorted(set(shifts) - {0})
     }
 
 

@@ -72,6 +72,54 @@ class ExponentPe(_Pe):
         ]
 
 
+class PeColumn(Repeatable):
+    """One block of weights, a PE for each, with the partial sum running down through them."""
+
+    def __init__(self, spec: ArraySpec) -> None:
+        self.spec = spec
+        super().__init__(
+            spec,
+            {
+                "advance": In(1),
+                "loads": In(spec.rows),
+                "new_weights": In(spec.rows * spec.b.element_bits),
+                "new_exponent": In(spec.b.exponent_bits),
+                "a_in": In(spec.rows * spec.a.element_bits),
+                "a_out": Out(spec.rows * spec.a.element_bits),
+                "a_exponent": In(spec.a.exponent_bits),
+                "total": Out(signed(spec.sum_bits(spec.rows))),
+                "exponent": Out(spec.exponent_sum_bits),
+                "nan": Out(1),
+            },
+        )
+
+    def build(self) -> Module:
+        m, spec = Module(), self.spec
+        partial: Value = Const(0)
+        exponent, passed_on = self.a_exponent, []
+        for row in range(spec.rows):
+            pe = (ExponentPe if row == spec.rows - 1 else BypassPe)(spec, row)
+            m.submodules[f"pe{row}"] = pe
+            m.d.comb += [
+                pe.advance.eq(self.advance),
+                pe.load.eq(self.loads[row]),
+                pe.new_weight.eq(self.new_weights.word_select(row, spec.b.element_bits)),
+                pe.a_in.eq(self.a_in.word_select(row, spec.a.element_bits)),
+                pe.sum_in.eq(partial),
+                pe.exponent_in.eq(exponent),
+            ]
+            partial, exponent = pe.sum_out, pe.exponent_out
+            passed_on.append(pe.a_out)
+        m.d.comb += [
+            pe.new_exponent.eq(self.new_exponent),
+            self.a_out.eq(Cat(passed_on)),
+            self.total.eq(partial),
+            self.exponent.eq(exponent),
+            self.nan.eq(pe.nan),
+        ]
+        return m
+
+
 def build_systolic(m: Module, spec: ArraySpec, w: Any, i: Any, o: Any) -> None:
     rows, columns = spec.rows, spec.columns
     admitted = beats().create(path=("admitted",))
@@ -93,25 +141,22 @@ def build_systolic(m: Module, spec: ArraySpec, w: Any, i: Any, o: Any) -> None:
     with m.If(i.valid & i.ready):
         m.d.sync += loaded.eq(~i.payload.last)
 
-    activations = [delay(m, i.payload.codes[r], advance, r, f"skew{r}") for r in range(rows)]
+    activations = Cat(delay(m, i.payload.codes[r], advance, r, f"skew{r}") for r in range(rows))
     a_exponent = delay(m, i.payload.exponent, advance, rows - 1, "a_exponent")
     for column in range(columns):
         a_exponent = register(m, a_exponent, advance, f"a_exponent{column}")
-        partial: Value = Const(0)
-        exponent = a_exponent
-        for row in range(rows):
-            pe = (ExponentPe if row == rows - 1 else BypassPe)(spec, row)
-            m.submodules[f"pe{row}_{column}"] = pe
-            m.d.comb += [
-                pe.advance.eq(advance),
-                pe.load.eq(loads[row + column]),
-                pe.new_weight.eq(w.payload.codes[column * rows + row]),
-                pe.a_in.eq(activations[row]),
-                pe.sum_in.eq(partial),
-                pe.exponent_in.eq(exponent),
-            ]
-            activations[row], partial, exponent = pe.a_out, pe.sum_out, pe.exponent_out
-        m.d.comb += pe.new_exponent.eq(w.payload.exponents[column])
-        for field, value in {"sums": partial, "exponents": exponent, "nan": pe.nan}.items():
+        m.submodules[f"column{column}"] = pes = PeColumn(spec)
+        m.d.comb += [
+            pes.advance.eq(advance),
+            pes.loads.eq(loads[column : column + rows]),
+            pes.new_weights.eq(
+                Value.cast(w.payload.codes).word_select(column, len(pes.new_weights))
+            ),
+            pes.new_exponent.eq(w.payload.exponents[column]),
+            pes.a_in.eq(activations),
+            pes.a_exponent.eq(a_exponent),
+        ]
+        activations = pes.a_out
+        for field, value in {"sums": pes.total, "exponents": pes.exponent, "nan": pes.nan}.items():
             lined_up = delay(m, value, advance, columns - 1 - column, f"{field}{column}")
             m.d.comb += o.payload[field][column].eq(lined_up)
