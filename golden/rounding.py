@@ -40,7 +40,8 @@ def _row_maxima(magnitudes: Floats) -> Floats:
 def shared_exponents(magnitudes: Floats, fmt: Format, offset: int = 0) -> NDArray[np.int32]:
     """Each block's exponent field. A finite block that is too large gets more than all ones."""
     peaks = _row_maxima(magnitudes)
-    fields = np.frexp(peaks)[1] + np.int32(fmt.bias - 1 - fmt.headroom + offset)
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        fields = np.frexp(peaks)[1] + np.int32(fmt.bias - 1 - fmt.headroom + offset)
     fields = np.maximum(fields, 0) * (peaks != 0)
     fields += fields >= fmt.nan_exponent
     fields[~np.isfinite(peaks)] = fmt.nan_exponent

@@ -18,13 +18,19 @@ from blockspike.support.errors import InputError
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a scratch path with the same suffix, which replaces `path` if the block succeeds."""
+    """Yield a scratch path with the same suffix, which replaces `path` if the block succeeds.
+
+    A replaced file keeps its permissions, and a new one gets the usual ones, whatever writes it.
+    """
     if path.is_dir():
         raise InputError(f"cannot write {path}: it is a folder; give a file name")
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
     try:
+        scratch.touch(0o600 if path.exists() else 0o666)
+        mode = (path if path.exists() else scratch).stat().st_mode
         yield scratch
+        scratch.chmod(mode)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

@@ -55,7 +55,7 @@ def plot_variation(
             low, high = ([pick(s) for s in scores.values()] for pick in (min, max))
             axes.fill_between(percent, low, high, alpha=0.2)
         axes.set(xlabel="synthetic device variation (+/- %)", ylabel=metric)
-        axes.legend()
+        axes.legend().set_in_layout(False)  # a long folder name must not squeeze the axes
 
 
 def plot_energy(path: Path, by_hops: Mapping[str, Mapping[float, Mapping[str, float]]]) -> None:

@@ -138,3 +138,14 @@ def test_a_bad_array_is_refused_and_the_old_output_kept(write, cause, tmp_path):
     result = run("run quantize --input x.npy --output y.npy")
     assert (result.exit_code, cause in result.stderr) == (2, True), result.stderr
     assert (tmp_path / "y.npy").read_text() == "old"
+
+
+def test_outputs_keep_their_permissions_or_get_the_usual_ones(tmp_path):
+    usual, new, private = (tmp_path / name for name in ("usual", "new", "private"))
+    usual.touch()
+    private.touch(0o600)
+    save_tensors(new, {"w": quantize([1.0])})
+    np.save("x.npy", np.ones(4))
+    run("run quantize --input x.npy --output private")
+    assert new.stat().st_mode == usual.stat().st_mode
+    assert (private.stat().st_size > 0, private.stat().st_mode & 0o777) == (True, 0o600)
