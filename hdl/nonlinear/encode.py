@@ -16,7 +16,7 @@ from blockspike.hdl.streams import Pipeline, delay, lanes, register
 
 _KEPT_BITS = 12  # FP16's significand and the bit that rounds it
 # In XOR delays. The first stage then ends where the product is down to two rows.
-_MULTIPLIER_PERIOD = 10
+_MULTIPLIER_PERIOD = 9
 _KIND = data.StructLayout({"sign": 1, "infinite": 1, "nan": 1})
 
 
