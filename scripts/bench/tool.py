@@ -1,11 +1,11 @@
 """How quick the tool itself is, beside software peers that run in the same process."""
 
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,26 +16,53 @@ from blockspike.golden.traffic import beat_count
 from blockspike.hdl.catalogue import UNITS
 from blockspike.scripts.bench.record import BenchInputs, Row, best_seconds, peak_megabytes
 from blockspike.sim_tests.harness.batch import simulate
+from blockspike.sim_tests.harness.simulators import simulator_env
 from blockspike.sim_tests.harness.verify import verify
+from blockspike.support.processes import run_tool
 
 _COMMANDS = (
     "--help",
     "verilog mac --out .",
     "verilog all --out .",
+    "verilog array --rows 64 --columns 6 --out .",
     "verilog array --rows 64 --columns 64 --out .",
     "verilog array --style systolic --rows 64 --columns 64 --out .",
 )
+# A child's peak memory starts at its parent's, so a small process stands between.
+_METER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def rows(inputs: BenchInputs) -> Iterator[Row]:
     yield from _quantiser()
     yield from _matmul()
     yield from _simulators()
+    yield from _commands()
+
+
+def _commands() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
+        env = simulator_env("icarus") | {"BLOCKSPIKE_CACHE": f"{folder}/cache"}
+
+        def run(line: str) -> tuple[float, float]:
+            """Seconds and peak megabytes."""
+            command = [sys.executable, "-c", _METER, sys.executable, "-m", "blockspike"]
+            printed = run_tool(
+                "blockspike", [*command, *line.split()], timeout=3600, cwd=Path(folder), env=env
+            )
+            seconds, kibibytes = map(float, printed.split()[-2:])
+            return seconds, kibibytes * 1024 / 1e6
+
         for line in _COMMANDS:
-            command = [sys.executable, "-m", "blockspike", *line.split()]
-            run = partial(subprocess.run, command, cwd=folder, check=True, capture_output=True)
-            yield Row(f"blockspike {line}", best_seconds(run, 1 if "--rows" in line else 2), "s")
+            seconds, megabytes = min(run(line) for _ in range(2))
+            yield Row(f"blockspike {line}: time", seconds, "s")
+            yield Row(f"blockspike {line}: memory", megabytes, "MB")
+        for state in ("empty cache", "nothing changed"):
+            yield Row(f"blockspike sweep, {state}: time", run("sweep --out .")[0], "s")
 
 
 def _round_trip(x: Any, name: str) -> Any:
