@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -25,6 +26,7 @@ LABEL_COLUMNS = ["label", "gold_label", "is_duplicate", "quality", "score"]
 #: CoLA's files have no header.
 COLA_HEADER = ["source", "label", "mark", "sentence"]
 HEADER_SEARCH_LINES = 20
+_QUOTED_CELL = re.compile(r'(?<![^\t\n])"(?:[^"\t\n]|"")*"(?![^\t\n])')
 
 
 @dataclass(frozen=True)
@@ -104,8 +106,9 @@ def _table(path: Path, text: str) -> tuple[list[str], Iterator[tuple[int, list[s
                 name.strip().lower() for name in next(csv.reader([line], delimiter=separator))
             ]
             if any(set(names) <= set(header) for names in TEXT_COLUMNS):
-                # GLUE's own files are not quoted, and their sentences hold stray quotes.
-                quoted = separator != "\t" or '"' in line
+                # GLUE's own files are not quoted, and their sentences hold stray quotes. In one
+                # that a spreadsheet saved, every quote belongs to a quoted cell.
+                quoted = separator != "\t" or '"' in line or '"' not in _QUOTED_CELL.sub("", text)
                 return header, _rows(text, separator, quoted, skipped + 1)
     first = text.lstrip().partition("\n")[0]
     cells = first.split("\t")

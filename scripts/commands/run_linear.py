@@ -1,5 +1,6 @@
 """`blockspike run quantize|matmul`, through the accelerator's driver."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from blockspike.golden.tensor import BlockTensor
 from blockspike.scripts.arrays import load_array, run_options, save_array
 from blockspike.scripts.options import given, print_json, spec_options
 from blockspike.support.errors import InputError
-from blockspike.support.files import write_text
+from blockspike.support.files import atomic_path, write_text
 
 _ENCODING = ("format", "exponent_bits", "rounding")
 _PRODUCT = (*_ENCODING, "activations_format", "weights_format", "style", "columns")
@@ -55,11 +56,11 @@ def quantize(
     """Round to a block format along the last axis, and write the values it holds."""
     driver = _driver(backend, given(values, (*_ENCODING, "rows")))
     blocks = driver.quantize(load_array(input_path))
-    _finish(
-        driver, output_path, blocks.dequantize(), as_json, operation="quantize", backend=backend
-    )
-    if hex_path:
-        write_text(hex_path, to_hex(blocks))
+    y = blocks.dequantize()
+    with ExitStack() as both_or_neither:
+        if hex_path:
+            write_text(both_or_neither.enter_context(atomic_path(hex_path)), to_hex(blocks))
+        _finish(driver, output_path, y, as_json, operation="quantize", backend=backend)
 
 
 @click.command()

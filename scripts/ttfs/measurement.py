@@ -17,7 +17,8 @@ MAX_BYTES = 64 << 20
 #: In order of preference: a comma may also be a decimal mark, so it comes last.
 _SEPARATORS = ("\t", ";", "|", " ", ",")
 _SAMPLE_LINES = 200
-_COMMENT = re.compile(r"\s*(#|%|//|!|\*)+\s*")
+# A spreadsheet's error value also starts with #, but it is a damaged cell.
+_COMMENT = re.compile(r"\s*(?!#(N/A|[A-Z/0]+[!?]))(#|%|//|!|\*)+\s*")
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d+|\.)?|[.,]\d+)([eE][-+]?0?\d{1,2})?", re.ASCII)
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "-", "--", "null"}
 _WORD = re.compile(r'"[^"]*"|\S+(?:\s+(?:\([^)]*\)|\[[^]]*\]))?')

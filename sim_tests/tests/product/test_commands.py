@@ -81,6 +81,9 @@ def test_an_output_that_cannot_be_written_leaves_no_part(tmp_path):
     result = run("verilog mac --out .")
     assert (result.exit_code, "mac.json" in result.stderr) == (2, True)
     assert [path.name for path in tmp_path.iterdir()] == ["mac.json"]
+    np.save("x.npy", np.ones(4))
+    assert run("run quantize --input x.npy --output y.npy --hex mac.json").exit_code == 2
+    assert not (tmp_path / "y.npy").exists()
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,8 @@ def read(tmp_path, text):
     ("text", "row", "label"),
     [
         ('sentence\tlabel\n"a, b \t1\n', ('"a, b',), "1"),
+        ('sentence\tlabel\n"a" or "b"\t1\n', ('"a" or "b"',), "1"),
+        ('sentence\tlabel\r\n"a ""b"", c"\t1\r\n', ('a "b", c',), "1"),
         ("gj04\t1\t\tA b.\n", ("A b.",), "1"),
         ("\ufeffQuality\t#1 ID\t#2 ID\t#1 String\t#2 String\n0\t7\t8\ta\tb\n", ("a", "b"), "0"),
         ("id\tquestion1\tquestion2\tis_duplicate\n3\ta\tb\t1\n", ("a", "b"), "1"),

@@ -114,6 +114,7 @@ def test_data_that_does_not_decay_is_refused(tmp_path, values):
         (rows("{}"), "fewer than 5 rows"),
         (rows("{},{}") + "81,oops\n82,50\n", "line 42: 'oops'"),
         ("t,i\nabout " + rows("{},{}"), "line 2: 'about 0.0'"),
+        ("t,i\n#DIV/0!,281\n" + rows("{},{}"), "line 2: '#DIV/0!'"),
         ("t,i\n,281\n" + rows("{},{}"), "line 2: a response has no time"),
         (rows("{};{}") + "81;1,234\n", "one decimal mark"),
         (rows("{},{}") + "3,50\n", "line 42: time goes back"),
