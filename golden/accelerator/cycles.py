@@ -91,7 +91,7 @@ def command_cost(spec: AcceleratorSpec, header: Header) -> Cost:
     if header.opcode != Opcode.MULTIPLY:
         loads = header.opcode == Opcode.LOAD
         return framing + Cost(
-            cycles=blocks + (spec.encoder.stages + 1 if loads else 2),
+            cycles=blocks + (spec.input_encoder.stages + 1 if loads else 2),
             offchip_bits=blocks * (spec.bus_bits if loads else a_bits),
             buffer_bits=blocks * a_bits,
         )
@@ -144,4 +144,4 @@ def _finish_cost(spec: AcceleratorSpec, header: Header) -> Cost:
     if header.destination == Destination.HOST:
         return Cost(cycles, offchip_bits=header.rows * groups * word, buffer_bits=reads * word)
     written = header.rows * header.result_blocks(spec) * block_bits(spec.activations)
-    return Cost(cycles + spec.encoder.stages + 1, buffer_bits=reads * word + written)
+    return Cost(cycles + spec.output_encoder.stages + 1, buffer_bits=reads * word + written)

@@ -1,6 +1,6 @@
 """The accelerator's parameters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -60,7 +60,7 @@ class AcceleratorSpec(ArraySpec):
         )
 
     @cached_property
-    def encoder(self) -> EncoderSpec:
+    def input_encoder(self) -> EncoderSpec:
         return EncoderSpec(
             format=self.activations_format,
             input_type="fp32",
@@ -69,6 +69,11 @@ class AcceleratorSpec(ArraySpec):
             rounding=self.rounding,
             stages=2,
         )
+
+    @cached_property
+    def output_encoder(self) -> EncoderSpec:
+        """The max unit has done the first stage's search."""
+        return replace(self.input_encoder, stages=1)
 
     @cached_property
     def activations(self) -> Format:

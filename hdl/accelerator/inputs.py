@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from blockspike.golden.accelerator.commands import Opcode
 from blockspike.golden.accelerator.spec import WORD_BITS, AcceleratorSpec
+from blockspike.golden.linear.encoder import EncoderSpec
 from blockspike.hdl.accelerator.parts import JOB, Loops, block, word
 from blockspike.hdl.arith.bits import named
 from blockspike.hdl.linear.encoder import Encoder
@@ -81,10 +82,12 @@ class _BufferEncoder(wiring.Component):
         blocks = stream.Signature(block(spec.activations))
         super().__init__({**ports, "o": Out(blocks), "overflow": Out(1), "busy": Out(1)})
 
-    def add_encoder(self, m: Module, *, peak_given: bool) -> tuple[Encoder, Value]:
+    def add_encoder(
+        self, m: Module, spec: EncoderSpec, *, peak_given: bool
+    ) -> tuple[Encoder, Value]:
         """The encoder, wired to `o`, and whether it holds a block."""
-        m.submodules.encoder = encoder = Encoder(self.spec.encoder, peak_given=peak_given)
-        inside = Signal(range(self.spec.encoder.stages + 1))
+        m.submodules.encoder = encoder = Encoder(spec, peak_given=peak_given)
+        inside = Signal(range(spec.stages + 1))
         m.d.sync += inside.eq(inside + encoder.i.valid - encoder.o.valid)
         m.d.comb += [
             encoder.o.ready.eq(1),
@@ -104,7 +107,7 @@ class InputEncoder(_BufferEncoder):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        encoder, occupied = self.add_encoder(m, peak_given=False)
+        encoder, occupied = self.add_encoder(m, self.spec.input_encoder, peak_given=False)
         step = self.i.ready & (self.i.valid | self.starved)
         loops = Loops(m, "taken", self.start, step, {"block": self.job.depth, "row": self.job.rows})
         m.d.comb += [
@@ -128,7 +131,7 @@ class OutputEncoder(_BufferEncoder):
 
     def elaborate(self, platform: Any) -> Module:
         m, spec, beat = Module(), self.spec, self.i.payload
-        encoder, occupied = self.add_encoder(m, peak_given=True)
+        encoder, occupied = self.add_encoder(m, spec.output_encoder, peak_given=True)
         count = spec.rows // spec.columns
         place = Signal(range(count))
         m.d.comb += [self.i.ready.eq(1), self.ends_block.eq(beat.last | (place == count - 1))]

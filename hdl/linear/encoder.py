@@ -40,10 +40,13 @@ class _Frame:
 
 
 class SharedExponent(wiring.Component):
-    """The block's exponent field, and the reference that its lanes align to."""
+    """The block's exponent field, and the reference that its lanes align to.
 
-    def __init__(self, spec: EncoderSpec, *, peak_given: bool) -> None:
-        self.spec, self.frame = spec, _Frame(spec)
+    With `enable`, the search ends in a register.
+    """
+
+    def __init__(self, spec: EncoderSpec, *, peak_given: bool, enable: Value | None) -> None:
+        self.spec, self.frame, self.enable = spec, _Frame(spec), enable
         given = {"peak": In(spec.source.exponent_bits)} if peak_given else {}
         super().__init__(
             {
@@ -61,14 +64,13 @@ class SharedExponent(wiring.Component):
         fields = [self.peak] if "peak" in self.signature.members else [x.field for x in floats]
         if frame.floor > 0:
             fields.append(Const(frame.floor, source.exponent_bits))
-        largest = maximum(m, "largest", fields)
+        largest = self._found(m, maximum(m, "largest", fields))
         peak: Value = largest
         is_zero: Value = Const(0)
         if frame.floor < 0:  # the field reaches into the subnormals, so their leading zeros count
             places = range(source.fraction_bits)
-            merged = named(
-                m, "merged", Cat(Cat(x.fraction[k] for x in floats).any() for k in places)
-            )
+            ones = Cat(Cat(x.fraction[k] for x in floats).any() for k in places)
+            merged = self._found(m, named(m, "merged", ones))
             peak = named(m, "true_peak", Mux(largest.any(), largest, -leading_zeros(merged)))
             is_zero = ~largest.any() & ~merged.any()
         not_finite = named(m, "not_finite", largest.all())
@@ -86,6 +88,9 @@ class SharedExponent(wiring.Component):
             self.reference.usable.eq(~is_nan),
         ]
         return m
+
+    def _found(self, m: Module, value: Signal) -> Value:
+        return value if self.enable is None else register(m, value, self.enable, f"{value.name}_s1")
 
 
 class Aligner(Repeatable):
@@ -184,26 +189,28 @@ class Encoder(wiring.Component):
         m, spec, out = Module(), self.spec, self.o.payload
         advance = Pipeline(m, self.i, self.o, spec.stages).advance
         after_search, after_align = int(spec.stages > 1), int(spec.stages > 2)
-        m.submodules.shared = shared = SharedExponent(spec, peak_given=self.peak_given)
+        m.submodules.shared = shared = SharedExponent(
+            spec, peak_given=self.peak_given, enable=advance if after_search else None
+        )
         m.d.comb += shared.values.eq(self.i.payload.values)
         if self.peak_given:
             m.d.comb += shared.peak.eq(self.i.payload.peak)
         values = delay(m, self.i.payload.values, advance, after_search, "values")
-        reference = delay(m, shared.reference, advance, after_search, "reference")
         codes = []
         for lane, value in enumerate(values):
             m.submodules[f"align{lane}"] = aligner = Aligner(spec)
             m.submodules[f"round{lane}"] = rounder = ElementRounder(spec.block, spec.rounding)
             m.d.comb += [
                 aligner.value.eq(value),
-                aligner.reference.eq(reference),
+                aligner.reference.eq(shared.reference),
                 rounder.fixed.eq(delay(m, aligner.fixed, advance, after_align, f"fixed{lane}")),
                 rounder.negative.eq(delay(m, value[-1], advance, after_align, f"negative{lane}")),
             ]
             codes.append(rounder.code)
+        rest = spec.stages - after_search
         m.d.comb += [
             out.codes.eq(register(m, Cat(codes), advance, "codes")),
-            out.exponent.eq(delay(m, shared.exponent, advance, spec.stages, "exponent")),
-            out.overflow.eq(delay(m, shared.overflow, advance, spec.stages, "overflow")),
+            out.exponent.eq(delay(m, shared.exponent, advance, rest, "exponent")),
+            out.overflow.eq(delay(m, shared.overflow, advance, rest, "overflow")),
         ]
         return m
