@@ -1,18 +1,20 @@
 """Named block tensors in one safetensors file.
 
-Tensor NAME is stored as `NAME.codes` and `NAME.exponents`. The metadata holds the layout's version
-and each tensor's format.
+Tensor NAME is stored as `NAME.codes` and `NAME.exponents`, and smoothed weights also have
+`NAME.input_shifts`. The metadata holds the layout's version and each tensor's format.
 """
 
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from blockspike.golden.formats import Format
+from blockspike.golden.smoothing import input_shifts, with_shifts
 from blockspike.golden.tensor import BlockTensor
 from blockspike.support.errors import InputError
 from blockspike.support.files import atomic_path
@@ -27,6 +29,8 @@ def save_tensors(path: str | Path, tensors: Mapping[str, BlockTensor]) -> None:
         fmt = tensor.format
         arrays[f"{name}.codes"] = np.asarray(tensor.codes, order="C")
         arrays[f"{name}.exponents"] = np.asarray(tensor.exponents, order="C")
+        if (shifts := input_shifts(tensor)) is not None:
+            arrays[f"{name}.input_shifts"] = shifts
         formats[name] = {
             "name": fmt.name,
             "block_size": fmt.block_size,
@@ -52,14 +56,7 @@ def load_tensors(path: str | Path) -> dict[str, BlockTensor]:
                     f"its layout has version {header['version']}, and this release reads {VERSION}"
                 )
             return {
-                name: _checked(
-                    name,
-                    BlockTensor(
-                        Format.parse(**fields),
-                        file.get_tensor(f"{name}.codes"),
-                        file.get_tensor(f"{name}.exponents"),
-                    ),
-                )
+                name: _read(file, name, Format.parse(**fields))
                 for name, fields in header["formats"].items()
             }
     except KeyError as error:
@@ -72,8 +69,8 @@ def load_tensors(path: str | Path) -> dict[str, BlockTensor]:
     )
 
 
-def _checked(name: str, tensor: BlockTensor) -> BlockTensor:
-    fmt, codes, exponents = tensor.format, tensor.codes, tensor.exponents
+def _read(file: Any, name: str, fmt: Format) -> BlockTensor:
+    codes, exponents = (file.get_tensor(f"{name}.{part}") for part in ("codes", "exponents"))
     *leading, length = codes.shape or (1,)
     if exponents.shape != (*leading, -(-length // fmt.block_size)):
         raise InputError(f"{name} does not have one exponent for each block")
@@ -81,4 +78,9 @@ def _checked(name: str, tensor: BlockTensor) -> BlockTensor:
         raise InputError(f"{name} has codes that are not {fmt}'s")
     if exponents.dtype != np.uint8 or exponents.max(initial=0) > fmt.nan_exponent:
         raise InputError(f"{name} has exponents that do not fit {fmt.exponent_bits} bits")
-    return tensor
+    shifts, stored = None, file.keys()
+    if f"{name}.input_shifts" in stored:
+        shifts = file.get_tensor(f"{name}.input_shifts")
+        if shifts.shape != (length,) or shifts.dtype != np.int8 or np.abs(shifts / 32).max() > 1:
+            raise InputError(f"{name} does not have one input shift, up to 32, for each column")
+    return with_shifts(BlockTensor(fmt, codes, exponents), shifts)

@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 
 from blockspike.golden.tensor import BlockTensor
-from blockspike.models.feedback import LayerInputs, round_with_feedback
+from blockspike.models.feedback import LayerInputs, round_with_feedback, smoothing_shifts
 from blockspike.models.operators import Operators, through
 from blockspike.models.projections import Projection
 from blockspike.models.settings import Emulation
@@ -38,9 +38,13 @@ def calibrate(
     if not batch.ndim or not batch.numel():
         raise InputError("the calibration batch is empty; give inputs with the batch axis first")
     survey = _Survey()
-    _run(model, layers, batch[:1], survey)
+    with ExitStack() as hooks:
+        for module in model.modules():
+            if "Norm" in type(module).__name__:
+                hooks.enter_context(module.register_forward_hook(survey.note_norm))
+        _run(model, layers, batch[:1], survey)
     with suppress(_Finished):
-        _run(model, layers, batch, _Rounding(emulation, store, survey.reached, survey.joining))
+        _run(model, layers, batch, _Rounding(emulation, store, survey))
 
 
 class _Finished(Exception):
@@ -81,15 +85,22 @@ class _Pass(TorchFunctionMode):
 
 
 class _Survey(_Pass):
-    """Finds the layers that run, and those whose outputs join a residual stream."""
+    """Finds the layers that run, those that follow a norm, and those that join a residual."""
 
     def __init__(self) -> None:
         super().__init__()
         self.reached: set[str] = set()
+        self.after_norm: set[str] = set()
         self.joining: set[str] = set()
+        self._normalised: list[Tensor] = []
+
+    def note_norm(self, module: nn.Module, inputs: Any, output: Tensor) -> None:
+        self._normalised.append(output)
 
     def forward(self, layer: Projection, plain: Forward, input: Tensor) -> Tensor:
         self.reached.add(layer.name)
+        if any(input is output for output in self._normalised):
+            self.after_norm.add(layer.name)
         return self.before_addition(plain(input), lambda _: self.joining.add(layer.name))
 
 
@@ -98,12 +109,11 @@ class _Rounding(_Pass):
         self,
         emulation: Emulation,
         store: Callable[[Projection, BlockTensor], object],
-        waiting: set[str],
-        joining: set[str],
+        survey: _Survey,
     ) -> None:
         super().__init__()
         self._emulation, self._store = emulation, store
-        self._waiting, self._joining = waiting, joining
+        self._survey, self._waiting = survey, set(survey.reached)
         self._last: tuple[Tensor, LayerInputs] | None = None
 
     def forward(self, layer: Projection, plain: Forward, input: Tensor) -> Tensor:
@@ -122,7 +132,7 @@ class _Rounding(_Pass):
                     raise _Finished
             output[len(output) // 2 :] = plain(inputs.emulated)
 
-        if layer.name in self._joining:
+        if layer.name in self._survey.joining:
             return self.before_addition(output, finish)
         finish(None)
         return output
@@ -137,9 +147,12 @@ class _Rounding(_Pass):
                 f"cannot calibrate {layer.name}: its input must be finite and have the batch "
                 "as its first axis; convert without calibration"
             )
-        if fmt := self._emulation.activations:
-            emulated = through(partial(self._emulation.round, fmt), emulated)
-        self._last = input, LayerInputs(exact, emulated)
+        shifts = None
+        if self._emulation.activations:
+            # Only there are shifts free: a norm's gains can take them in.
+            shifts = smoothing_shifts(exact) if layer.name in self._survey.after_norm else None
+            emulated = through(partial(self._emulation.round_inputs, shifts), emulated)
+        self._last = input, LayerInputs(exact, emulated, shifts)
         return self._last[1]
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from blockspike.golden.rounding import Floats, encode_units, in_units
+from blockspike.golden.smoothing import Shifts, input_shifts, shifted, with_shifts
 from blockspike.golden.tensor import BlockTensor, as_blocks, from_blocks
 from blockspike.models.calibration import calibrate
 from blockspike.models.layer_errors import ErrorTally
@@ -38,7 +39,8 @@ class Conversion:
         )
         # Exponents are all that is kept beside the model's own weights: they give back the codes.
         self._exponents: dict[str, NDArray[Any]] = {}
-        self._last_input: tuple[Tensor, int, Tensor] | None = None
+        self._shifts: dict[str, Shifts | None] = {}
+        self._last_input: tuple[Tensor, int, Shifts | None, Tensor] | None = None
 
     @property
     def layers(self) -> list[str]:
@@ -52,11 +54,13 @@ class Conversion:
             raise InputError("the weights are in float; give a format for them")
         tensors = {}
         for layer in self.projections:
-            values, exponents = layer.weight.numpy(), self._exponents[layer.name]
+            exponents, shifts = self._exponents[layer.name], self._shifts[layer.name]
+            values = shifted(layer.weight.numpy(), shifts, 1)
             blocks = np.ascontiguousarray(as_blocks(values, fmt.block_size))
             units = in_units(np.abs(blocks), exponents.reshape(-1), fmt)
             codes = encode_units(units, blocks < 0, fmt, "nearest-even")
-            tensors[layer.name] = BlockTensor(fmt, from_blocks(codes, values.shape), exponents)
+            tensor = BlockTensor(fmt, from_blocks(codes, values.shape), exponents)
+            tensors[layer.name] = with_shifts(tensor, shifts)
         return tensors
 
     def errors(self) -> dict[str, dict[str, dict[str, float | None]]]:
@@ -68,10 +72,10 @@ class Conversion:
             for name, tallies in self._tallies.items()
         }
 
-    def _tally(self, layer: Projection, operand: str, values: Tensor, blocks: BlockTensor) -> None:
+    def _tally(self, layer: Projection, operand: str, values: Floats, blocks: BlockTensor) -> None:
         if self._tallies is not None:
             tally = self._tallies[layer.name].setdefault(operand, ErrorTally())
-            tally.add(values.detach().numpy(), blocks, self.emulation.rounding)
+            tally.add(values, blocks, self.emulation.rounding)
 
     def _quantise_weights(
         self, calibration: Tensor | None, progress: Callable[[int, int], object]
@@ -83,7 +87,8 @@ class Conversion:
                 raise InputError(f"the weights of {layer.name} hold a NaN or an infinity")
 
         def store(layer: Projection, blocks: BlockTensor) -> None:
-            self._tally(layer, "weights", layer.weight, blocks)
+            shifts = self._shifts[layer.name] = input_shifts(blocks)
+            self._tally(layer, "weights", shifted(layer.weight.numpy(), shifts, 1), blocks)
             self._exponents[layer.name] = blocks.exponents
             layer.weight.copy_(torch.from_numpy(blocks.dequantize()))
             progress(len(self._exponents), len(self.projections))
@@ -124,17 +129,19 @@ class Conversion:
             self._last_input = None
 
     def _quantise_input(self, layer: Projection, x: Tensor) -> Tensor:
-        fmt = self.emulation.activations
+        fmt, shifts = self.emulation.activations, self._shifts.get(layer.name)
         assert fmt is not None
         if self._tallies is not None:
-            self._tally(layer, "activations", x, self.emulation.quantize(fmt, x.detach().numpy()))
+            values = shifted(x.detach().numpy(), shifts, -1)
+            self._tally(layer, "activations", values, self.emulation.quantize(fmt, values))
+        rounded = partial(through, partial(self.emulation.round_inputs, shifts), x)
         if x.is_inference():  # such a tensor does not say whether it has changed
-            return through(partial(self.emulation.round, fmt), x)
+            return rounded()
         # Queries, keys and values are projections of one input.
         last = self._last_input
-        if last is None or last[0] is not x or last[1] != x._version:
-            last = self._last_input = x, x._version, through(partial(self.emulation.round, fmt), x)
-        return last[2]
+        if last is None or last[0] is not x or last[1] != x._version or last[2] is not shifts:
+            last = self._last_input = x, x._version, shifts, rounded()
+        return last[3]
 
 
 def _on_fp16(function: ArrayFunction, x: Floats) -> Floats:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from blockspike.golden.emulation import round_units
 from blockspike.golden.rounding import encode_units
+from blockspike.golden.smoothing import Shifts, shifted, with_shifts
 from blockspike.golden.tensor import BlockTensor
 from blockspike.models.operators import linear
 from blockspike.models.settings import Emulation
@@ -26,20 +27,23 @@ _FIRST_TOKEN_SHARE = 1 / 16
 _DRIFT_SHARE = 0.2
 _DRIFT_LIMIT = 2
 _COLUMNS_AT_ONCE = 32
+# A channel that is quiet on the calibration text must not lose its weights.
+_SHIFTS = (-1, 6)
 
 
 class LayerInputs:
     """A layer's inputs in the float model and in the emulated one, the batch axis first."""
 
-    def __init__(self, exact: Tensor, emulated: Tensor) -> None:
-        self.exact, self.emulated = exact, emulated
+    def __init__(self, exact: Tensor, emulated: Tensor, shifts: Shifts | None = None) -> None:
+        self.exact, self.emulated, self.shifts = exact, emulated, shifts
         self.emphasis = _emphasis(emulated)
         self._seen = self._by_channel(emulated)
         gram = linear(self._seen, self._seen)
         if not gram.isfinite().all():
             raise InputError("calibration met a NaN or an infinity; check the model and its inputs")
+        power = torch.from_numpy(shifted(gram.diagonal().numpy(), shifts, -2))
         #: Columns by falling power, so that those that matter least take up the others' error.
-        self.order = gram.diagonal().argsort(descending=True, stable=True)
+        self.order = power.argsort(descending=True, stable=True)
         gram.diagonal().add_(_DAMPING * (gram.diagonal() + (gram.diagonal().mean() or 1) / 2))
         self._ridged = torch.linalg.cholesky(gram + torch.diag(_RIDGE * gram.diagonal()))
         # The upper Cholesky factor of the inverse, without forming the inverse.
@@ -60,6 +64,13 @@ class LayerInputs:
 
     def _by_channel(self, x: Tensor) -> Tensor:
         return (x * self.emphasis).reshape(-1, x.shape[-1]).T.contiguous()
+
+
+def smoothing_shifts(inputs: Tensor) -> Shifts | None:
+    """Powers of two that move half of each channel's excess level into its weights, if any."""
+    levels = (inputs * _emphasis(inputs)).flatten(end_dim=-2).norm(dim=0)
+    shifts = (levels / levels.median()).nan_to_num(1, 1).log2().div(2).round().clamp(*_SHIFTS)
+    return shifts.numpy().astype(np.int8) if shifts.any() else None
 
 
 def _emphasis(inputs: Tensor) -> Tensor:
@@ -92,9 +103,10 @@ def round_with_feedback(
     assert fmt is not None
     target = _corrected(weight, inputs, drift)
     # Exponents are settled first, which frees the order of the columns.
-    exponents = emulation.quantize(fmt, target.numpy()).exponents
+    exponents = emulation.quantize(fmt, shifted(target.numpy(), inputs.shifts, 1)).exponents
     order = inputs.order.numpy()
     units = np.exp2(exponents.T[order // fmt.block_size].astype(float) - fmt.unit_bias, order="C")
+    units *= shifted(np.ones(len(order)), inputs.shifts, -1)[order, None]
     columns, feedback = target.numpy().T[order], inputs.feedback.numpy()
     elements = np.empty_like(columns)
     for start in range(0, len(columns), _COLUMNS_AT_ONCE):
@@ -106,4 +118,5 @@ def round_with_feedback(
             columns[i] -= elements[i] * units[i]
         columns[stop:] -= feedback[start:stop, stop:].T @ columns[start:stop]
     elements = np.ascontiguousarray(elements[order.argsort()].T)
-    return BlockTensor(fmt, encode_units(np.abs(elements), elements < 0, fmt, rounding), exponents)
+    codes = encode_units(np.abs(elements), elements < 0, fmt, rounding)
+    return with_shifts(BlockTensor(fmt, codes, exponents), inputs.shifts)

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 #: Part of the cache's keys. Raise the first when the record or the way of scoring changes, and
 #: the second when calibration does. Changes to the golden arithmetic are noticed without help.
-_VERSION, _CALIBRATION_VERSION = 1, 4
+_VERSION, _CALIBRATION_VERSION = 1, 5
 
 CALIBRATION_WINDOWS = 32
 

@@ -9,6 +9,7 @@ from blockspike.golden.formats import Format
 from blockspike.golden.nonlinear.model import evaluate
 from blockspike.golden.nonlinear.spec import NonlinearSpec
 from blockspike.golden.rounding import Floats, check_rounding
+from blockspike.golden.smoothing import Shifts, shifted
 from blockspike.golden.tensor import BlockTensor, quantize
 from blockspike.support.errors import InputError
 
@@ -76,6 +77,11 @@ class Emulation:
 
     def round(self, fmt: Format, values: Floats) -> Floats:
         return emulate(values, fmt, self.rounding, self.exponent_offset)
+
+    def round_inputs(self, shifts: Shifts | None, values: Floats) -> Floats:
+        """What a layer sees of inputs that are shifted down before they are encoded."""
+        assert self.activations is not None
+        return shifted(self.round(self.activations, shifted(values, shifts, -1)), shifts, 1)
 
     def quantize(self, fmt: Format, values: Floats) -> BlockTensor:
         return quantize(values, fmt, rounding=self.rounding, exponent_offset=self.exponent_offset)

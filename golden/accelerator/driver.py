@@ -20,6 +20,7 @@ from blockspike.golden.accelerator.commands import (
 from blockspike.golden.accelerator.machine import Machine
 from blockspike.golden.accelerator.spec import AcceleratorSpec
 from blockspike.golden.accelerator.tiling import LayerShape, Step, passes, steps
+from blockspike.golden.smoothing import input_shifts, shifted
 from blockspike.golden.tensor import BlockTensor, as_blocks, from_blocks, quantize, real_array
 from blockspike.support.errors import InputError
 
@@ -94,7 +95,11 @@ class Driver:
                 )
         if 0 in widths:
             raise InputError("cannot multiply rows that hold no values")
-        rows = values.reshape(-1, widths[0])
+        if any(input_shifts(layer.weights) is not None for layer in layers[1:]):
+            raise InputError(
+                "the host must shift the inputs of smoothed weights; start a new chain with them"
+            )
+        rows = shifted(values.reshape(-1, widths[0]), input_shifts(layers[0].weights), -1)
         for span in passes(self.spec, shapes):
             rows = self._run_pass(rows, ready[span])
         return rows.reshape(*values.shape[:-1], widths[-1])

@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional
 from transformers import Conv1D
 
-from blockspike import InputError, quantize
+from blockspike import Driver, InputError, Layer, load_tensors, quantize, save_tensors
 from blockspike.golden.nonlinear.model import evaluate
 from blockspike.golden.nonlinear.spec import NonlinearSpec
 from blockspike.models import Emulation, calibration, convert
@@ -240,6 +240,28 @@ def test_calibration_brings_a_language_model_closer_to_float(tiny_model, family)
     convert(plain, "bbfp3_1")
     convert(calibrated, "bbfp3_1", calibration=TOKENS)
     assert (calibrated(TOKENS).logits - exact).norm() < 0.9 * (plain(TOKENS).logits - exact).norm()
+
+
+def test_calibration_shifts_loud_channels_down_after_a_norm(tmp_path):
+    model = nn.Sequential(nn.LayerNorm(64), nn.Linear(64, 40, bias=False), nn.Linear(40, 8))
+    with torch.no_grad():
+        model[0].weight[[3, 40]] = 64
+        model[1].weight[:, [3, 40]] /= 64
+    seen, unseen = torch.randn(2, 500, 64)
+    plain, exact = copy.deepcopy(model), model(unseen)
+    convert(plain, "bbfp4_2")
+    save_tensors(tmp_path / "w", convert(model, "bbfp4_2", calibration=seen).weights())
+    assert (model(unseen) - exact).norm() < 0.4 * (plain(unseen) - exact).norm()
+
+    first, second = load_tensors(tmp_path / "w").values()
+    assert np.flatnonzero(first.input_shifts).tolist() == [3, 40]
+    assert not hasattr(second, "input_shifts")
+    np.testing.assert_array_equal(first.dequantize(), model[1].weight.detach())
+    x = model[0](unseen).detach()
+    on_chip = Driver().chain(x.numpy(), [Layer(first), Layer(second, model[2].bias.detach())])
+    np.testing.assert_allclose(on_chip, model(unseen), atol=1e-5)
+    with pytest.raises(InputError, match="new chain"):
+        Driver().chain(x.numpy(), [Layer(np.eye(64)), Layer(first)])
 
 
 def test_calibration_on_zeros_is_plain_rounding():
