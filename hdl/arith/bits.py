@@ -56,21 +56,20 @@ def maximum(m: Module, name: str, values: Sequence[Value]) -> Signal:
     """
     count, width = len(values), len(values[0])
     planes = [named(m, f"{name}_plane{k}", Cat(v[k] for v in values)) for k in range(width)]
-    everyone = Const((1 << count) - 1, count)
 
-    def search(places: range, alive: Value) -> dict[int, Value]:
+    def search(places: range, alive: list[Value]) -> dict[int, Value]:
         found: dict[int, Value] = {}
-        # For each value that the bits found so far may have, the lanes with all of its ones.
-        having: list[Value] = [everyone]
+        # For each value that the bits found so far may have, the planes of its ones.
+        having: list[list[Value]] = [[]]
         for place in reversed(places):
-            with_one = [lanes & planes[place] for lanes in having]
-            reached = [(alive & lanes).any() for lanes in with_one]
+            with_one = [[*ones, planes[place]] for ones in having]
+            reached = [reduce(and_, [*ones, *alive]).any() for ones in with_one]
             found[place] = named(m, f"{name}_bit{place}", choose(Cat(found.values()), reached))
             having += with_one
         return found
 
     half = (width + 1) // 2
-    upper = search(range(half, width), everyone)
+    upper = search(range(half, width), [])
     level = (planes[place] | (~bit).replicate(count) for place, bit in upper.items())
-    found = upper | search(range(half), named(m, f"{name}_tied", reduce(and_, level, everyone)))
+    found = upper | search(range(half), [named(m, f"{name}_tied", reduce(and_, level))])
     return named(m, name, Cat(found[place] for place in range(width)))
