@@ -31,6 +31,9 @@ from blockspike.golden.accelerator.spec import AcceleratorSpec
 from blockspike.golden.tensor import quantize
 from blockspike.golden.traffic import Traffic
 
+# A fault in a low bit of the nonlinear unit's multiplier moves one result in some hundreds.
+_FUNCTION_VALUES, _MOST_REPEATS = 768, 24
+
 
 class _Writer:
     """Fills headers with random data, and shrinks them until they fit the buffers."""
@@ -98,6 +101,9 @@ def _packets(spec: AcceleratorSpec, rng: np.random.Generator) -> Iterator[Packet
         yield write.multiply(spread, np.linspace(-15, 3, spread.width))  # down to FP16 subnormals
         yield write.multiply(kept)
         yield write.read()
+    plenty = write.fitted(write.loaded, 1, 32, function=function_codes(spec)[0])
+    for _ in range(0, _FUNCTION_VALUES, plenty.rows * plenty.width)[:_MOST_REPEATS]:
+        yield write.multiply(plenty)
     yield from _faults(spec, write)
 
 
