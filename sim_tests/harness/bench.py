@@ -9,7 +9,7 @@ It reads a job that `verify` wrote, and records what comes out each time it play
 It also watches the handshake rules. `verify` judges the record.
 """
 
-import json
+import marshal
 import os
 import random
 from collections import deque
@@ -178,7 +178,7 @@ async def _settle_each(dut: Any, job: dict[str, Any]) -> dict[str, Any]:
 @cocotb.test()
 async def play_job(dut: Any) -> None:
     folder = Path(os.environ["BLOCKSPIKE_JOB"])
-    job = json.loads((folder / "job.json").read_text())
+    job = marshal.loads((folder / "job").read_bytes())
     rng = random.Random(job["seed"])
     if job["clocked"]:
         record = [await _play(dut, job, rng, rough=False)]
@@ -189,4 +189,4 @@ async def play_job(dut: Any) -> None:
                 record.append(await _play(dut, job, rng, rough=True, stop_after=stop_after))
     else:
         record = [await _settle_each(dut, job)]
-    (folder / "record.json").write_text(json.dumps(record))
+    (folder / "record").write_bytes(marshal.dumps(record))

@@ -1,6 +1,6 @@
 """Checks a unit's emitted Verilog against its golden model, bit for bit."""
 
-import json
+import marshal
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -61,7 +61,8 @@ def verify(
     job = _job(unit, spec, streams, inputs, expected) | {"seed": seed}
     with tempfile.TemporaryDirectory(prefix="blockspike-") as name:
         folder = Path(name)
-        (folder / "job.json").write_text(json.dumps(job))
+        # Not JSON: Python refuses to write the integer on a very wide port in decimal.
+        (folder / "job").write_bytes(marshal.dumps(job))
         run_cocotb(
             design.verilog,
             design.top,
@@ -72,7 +73,7 @@ def verify(
             waves=waves,
             timeout=timeout,
         )
-        record = json.loads((folder / "record.json").read_text())
+        record = marshal.loads((folder / "record").read_bytes())
 
     def fail(problem: str) -> VerificationError:
         return VerificationError(f"{design.top} failed {problem}\nseed: {seed}")

@@ -1,6 +1,8 @@
 """The shared testbench notices each kind of fault, and says what it saw."""
 
+import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -58,6 +60,17 @@ def test_a_simulator_that_fails_or_hangs_is_one_error():
     spinning = broken("  assign so_far", "  initial forever begin end\n  assign so_far")
     with pytest.raises(ToolError, match="did not finish in 3 s"):
         verify(MAC, SPEC, design=spinning, timeout=3)
+
+
+def test_a_port_too_wide_for_decimal_text_is_driven(request):
+    # Python's lowest limit, so that a 2,560-bit port stands in for a 64 x 64 array's.
+    request.addfinalizer(partial(sys.set_int_max_str_digits, sys.get_int_max_str_digits()))
+    sys.set_int_max_str_digits(640)
+    unit = UNITS["array"]
+    spec = unit.spec(format="bfp4", rows=4, columns=128)
+    stimulus = unit.stimulus(spec, np.random.default_rng(1))
+    inputs = {n: {field: rows[-1:] for field, rows in b.items()} for n, b in stimulus.items()}
+    assert verify(unit, spec, inputs=inputs).output_beats == 1
 
 
 @pytest.mark.parametrize("name", ["mac", "dot_core"])
