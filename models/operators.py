@@ -128,7 +128,7 @@ class Operators(TorchFunctionMode):
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """PyTorch's `linear`, by oneDNN: on AMD processors it is twice as quick as the default, MKL."""
+    """PyTorch's `linear`, by oneDNN: on AMD processors up to twice as quick as the default, MKL."""
     plain = x.dtype == weight.dtype == torch.float32 and x.ndim >= weight.ndim == 2
     if plain and x.numel() and torch.backends.mkldnn.is_available():
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
