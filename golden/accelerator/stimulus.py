@@ -102,7 +102,8 @@ def _packets(spec: AcceleratorSpec, rng: np.random.Generator) -> Iterator[Packet
         yield write.multiply(kept)
         yield write.read()
     plenty = write.fitted(write.loaded, 1, 32, function=function_codes(spec)[0])
-    for _ in range(0, _FUNCTION_VALUES, plenty.rows * plenty.width)[:_MOST_REPEATS]:
+    repeats = -(-_FUNCTION_VALUES // (plenty.rows * plenty.width))
+    for _ in range(min(repeats, _MOST_REPEATS)):
         yield write.multiply(plenty)
     yield from _faults(spec, write)
 
