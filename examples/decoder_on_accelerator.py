@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from blockspike import AcceleratorSpec, Driver, GoldenBackend, Layer, RtlBackend, decoder_cost
 from blockspike.models.loading import load_model, load_tokenizer
-from blockspike.scripts.progress import progress_bars
+from blockspike.support.progress import progress_bars
 
 PASSAGE = (
     "A chip that multiplies small numbers is smaller than one that multiplies large ones, so "

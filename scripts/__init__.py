@@ -1,1 +1,1 @@
-"""The command line, sweeps, reports and benchmarks."""
+"""The command line and the benchmarks."""

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from blockspike.golden.accelerator.cycles import chain_cost
-from blockspike.golden.accelerator.driver import Driver, Layer
 from blockspike.golden.accelerator.spec import AcceleratorSpec
-from blockspike.golden.accelerator.tiling import LayerShape
 from blockspike.hdl.accelerator.units import ACCELERATOR
 from blockspike.hdl.emit import emit
+from blockspike.runtime.cycles import chain_cost
+from blockspike.runtime.driver import Driver, Layer
+from blockspike.runtime.tiling import LayerShape
 from blockspike.scripts.bench.record import BenchInputs, Row
 from blockspike.sim_tests.harness.accelerator import RtlBackend
 from blockspike.synth.area import synthesize

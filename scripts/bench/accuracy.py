@@ -18,7 +18,7 @@ from blockspike.models.results import Perplexity
 from blockspike.models.settings import FLOAT, Emulation
 from blockspike.models.text import token_windows
 from blockspike.scripts.bench.record import BenchInputs, Row
-from blockspike.scripts.progress import progress_bars
+from blockspike.support.progress import progress_bars
 
 #: Each model's name on the hub, and its activation.
 MODELS = {

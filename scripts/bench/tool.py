@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from blockspike.golden.accelerator.driver import Driver
 from blockspike.golden.tensor import quantize
 from blockspike.golden.traffic import beat_count
 from blockspike.hdl.catalogue import UNITS
+from blockspike.runtime.driver import Driver
 from blockspike.scripts.bench.record import BenchInputs, Row, best_seconds, peak_megabytes
 from blockspike.sim_tests.harness.batch import simulate
 from blockspike.sim_tests.harness.simulators import simulator_env

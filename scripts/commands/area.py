@@ -4,19 +4,19 @@ from typing import Any
 
 import click
 
-from blockspike.scripts.options import Chosen, json_option, print_json, unit_group
-from blockspike.scripts.sweep.cache import Record
-from blockspike.scripts.sweep.columns import COLUMNS, print_table
-from blockspike.scripts.sweep.operands import load_operands
-from blockspike.scripts.sweep.options import (
+from blockspike.explore.sweep.cache import Record
+from blockspike.explore.sweep.columns import COLUMNS, print_table
+from blockspike.explore.sweep.operands import load_operands
+from blockspike.explore.sweep.points import Point
+from blockspike.explore.sweep.runner import run_points
+from blockspike.explore.sweep.workloads import WORKLOADS
+from blockspike.scripts.flow_options import (
     extra_cost_options,
     flow_options,
     make_flow,
     model_options,
 )
-from blockspike.scripts.sweep.points import Point
-from blockspike.scripts.sweep.runner import run_points
-from blockspike.scripts.sweep.workloads import WORKLOADS
+from blockspike.scripts.options import Chosen, json_option, print_json, unit_group
 from blockspike.support.errors import InputError, ToolError
 from blockspike.support.files import write_json
 from blockspike.synth.fpga import FAMILIES

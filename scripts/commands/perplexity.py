@@ -12,7 +12,7 @@ from blockspike.models.perplexity import CALIBRATION_WINDOWS, perplexity
 from blockspike.models.results import Perplexity
 from blockspike.models.settings import FLOAT, FUNCTIONS, Emulation
 from blockspike.scripts.options import json_option, print_json
-from blockspike.scripts.progress import progress_bars
+from blockspike.support.progress import progress_bars
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _COUNT = click.IntRange(min=1)

@@ -7,10 +7,10 @@ from typing import Any
 import click
 from numpy.typing import NDArray
 
-from blockspike.golden.accelerator.driver import Driver, GoldenBackend
 from blockspike.golden.accelerator.spec import AcceleratorSpec
 from blockspike.golden.packing import to_hex
 from blockspike.golden.tensor import BlockTensor
+from blockspike.runtime.driver import Driver, GoldenBackend
 from blockspike.scripts.arrays import load_array, run_options, save_array
 from blockspike.scripts.options import given, print_json, spec_options
 from blockspike.support.errors import InputError

@@ -3,21 +3,21 @@ from typing import Any
 
 import click
 
+from blockspike.explore.sweep.accuracy import Arithmetic, Benchmark
+from blockspike.explore.sweep.columns import print_table
+from blockspike.explore.sweep.overlap import choose_overlap
+from blockspike.explore.sweep.points import plan_points
+from blockspike.explore.sweep.runner import run_points
 from blockspike.golden.formats import bbfp
 from blockspike.hdl.catalogue import UNITS
-from blockspike.scripts.options import json_option, print_json
-from blockspike.scripts.sweep.accuracy import Arithmetic, Benchmark
-from blockspike.scripts.sweep.columns import print_table
-from blockspike.scripts.sweep.options import (
+from blockspike.scripts.flow_options import (
     check_writable,
     flow_options,
     make_flow,
     model_options,
     window_options,
 )
-from blockspike.scripts.sweep.overlap import choose_overlap
-from blockspike.scripts.sweep.points import plan_points
-from blockspike.scripts.sweep.runner import run_points
+from blockspike.scripts.options import json_option, print_json
 from blockspike.support.errors import InputError, ToolError
 from blockspike.support.files import atomic_path, write_json
 
@@ -78,7 +78,7 @@ def command(
     choice = {"version": 1, **choose_overlap(records, weight)}
     choice |= {"library": flow.library.name, "benchmark": described}
 
-    from blockspike.scripts.sweep import plots
+    from blockspike.explore.sweep import plots
 
     with atomic_path(out / "overlap.png") as scratch:
         scratch.write_bytes(plots.image(plots.overlap_choice(choice), "png"))

@@ -3,11 +3,19 @@ from typing import Any
 
 import click
 
-from blockspike.scripts.options import json_option, print_json
-from blockspike.scripts.sweep.accuracy import Benchmark
-from blockspike.scripts.sweep.columns import print_table
-from blockspike.scripts.sweep.operands import load_operands
-from blockspike.scripts.sweep.options import (
+from blockspike.explore.sweep.accuracy import Benchmark
+from blockspike.explore.sweep.columns import print_table
+from blockspike.explore.sweep.operands import load_operands
+from blockspike.explore.sweep.points import (
+    STANDARD_FORMATS,
+    STANDARD_UNITS,
+    parse_formats,
+    plan_points,
+    split_list,
+)
+from blockspike.explore.sweep.report import write_results
+from blockspike.explore.sweep.results import failures, sweep
+from blockspike.scripts.flow_options import (
     check_writable,
     extra_cost_options,
     flow_options,
@@ -15,15 +23,7 @@ from blockspike.scripts.sweep.options import (
     model_options,
     window_options,
 )
-from blockspike.scripts.sweep.points import (
-    STANDARD_FORMATS,
-    STANDARD_UNITS,
-    parse_formats,
-    plan_points,
-    split_list,
-)
-from blockspike.scripts.sweep.report import write_results
-from blockspike.scripts.sweep.results import failures, sweep
+from blockspike.scripts.options import json_option, print_json
 
 _SHOWN = ("unit", "format", "settings", "perplexity", "area_um2", "delay_ns", "energy_pj", "pareto")
 

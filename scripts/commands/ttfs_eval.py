@@ -9,10 +9,10 @@ import click
 from blockspike.golden.ttfs.device import IN2O3
 from blockspike.models.ttfs.dataset import read_dataset
 from blockspike.scripts.options import json_option, print_json
-from blockspike.scripts.progress import progress_bars
 from blockspike.scripts.ttfs import common
 from blockspike.scripts.ttfs.plots import plot_variation
 from blockspike.support.errors import InputError
+from blockspike.support.progress import progress_bars
 
 
 @click.command("eval")

@@ -12,10 +12,10 @@ from blockspike.golden.ttfs.events import event_levels, spike_events
 from blockspike.golden.ttfs.spec import LayerSpec
 from blockspike.models.ttfs.dataset import read_dataset
 from blockspike.scripts.options import json_option, print_json
-from blockspike.scripts.progress import progress_bars
 from blockspike.scripts.ttfs import common
 from blockspike.support.errors import VerificationError
 from blockspike.support.files import atomic_path
+from blockspike.support.progress import progress_bars
 
 FILE_VERSION = 1
 

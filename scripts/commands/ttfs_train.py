@@ -9,8 +9,8 @@ from blockspike.golden.ttfs.device import load_device
 from blockspike.models.ttfs.dataset import read_dataset
 from blockspike.models.ttfs.settings import DEFAULT_VARIATION, Settings
 from blockspike.scripts.options import given, json_option, print_json, spec_options
-from blockspike.scripts.progress import progress_bars
 from blockspike.scripts.ttfs import common
+from blockspike.support.progress import progress_bars
 
 
 @click.command("train", params=list(spec_options(Settings)))

@@ -11,9 +11,9 @@ __getattr__, __all__ = lazy_names(
         "golden.packing": "pack unpack to_hex from_hex",
         "golden.store": "save_tensors load_tensors",
         "golden.accelerator.spec": "AcceleratorSpec",
-        "golden.accelerator.driver": "Driver GoldenBackend Layer",
-        "golden.accelerator.tiling": "LayerShape",
-        "golden.accelerator.cycles": "chain_cost decoder_cost",
+        "runtime.driver": "Driver GoldenBackend Layer",
+        "runtime.tiling": "LayerShape",
+        "runtime.cycles": "chain_cost decoder_cost",
         "sim_tests.harness.accelerator": "RtlBackend",
     },
 )

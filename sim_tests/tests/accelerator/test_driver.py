@@ -16,7 +16,7 @@ from blockspike import (
     chain_cost,
     quantize,
 )
-from blockspike.golden.accelerator.tiling import passes
+from blockspike.runtime.tiling import passes
 
 SPEC = AcceleratorSpec(rows=8, columns=4, input_blocks=96, output_words=128, max_row=256)
 

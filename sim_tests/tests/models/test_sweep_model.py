@@ -3,10 +3,10 @@ import json
 import pytest
 from click.testing import CliRunner
 
+from blockspike.explore.sweep import runner
+from blockspike.explore.sweep.operands import model_operands
 from blockspike.models.perplexity import perplexity
 from blockspike.scripts.cli import cli
-from blockspike.scripts.sweep import runner
-from blockspike.scripts.sweep.operands import model_operands
 from blockspike.sim_tests.harness.simulators import simulator_env
 
 

@@ -13,9 +13,11 @@ MAY_IMPORT = {
     "golden": {"support"},
     "synth": {"support"},
     "hdl": {"support", "golden"},
-    "models": {"support", "golden"},
-    "sim_tests/harness": {"support", "golden", "hdl", "synth", "sim_tests"},
-    "scripts": {"support", "golden", "hdl", "synth", "sim_tests", "models"},
+    "runtime": {"support", "golden"},
+    "models": {"support", "golden", "runtime"},
+    "sim_tests/harness": {"support", "golden", "hdl", "synth", "runtime", "sim_tests"},
+    "explore": {"support", "golden", "hdl", "synth", "runtime", "models", "sim_tests"},
+    "scripts": {"support", "golden", "hdl", "synth", "runtime", "models", "sim_tests", "explore"},
 }
 
 

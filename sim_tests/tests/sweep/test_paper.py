@@ -1,6 +1,6 @@
 import pytest
 
-from blockspike.scripts.sweep import paper
+from blockspike.explore.sweep import paper
 
 
 def array(name, **figures):

@@ -1,8 +1,8 @@
 import pytest
 
-from blockspike.scripts.sweep.overlap import choose_overlap
-from blockspike.scripts.sweep.points import parse_formats, plan_points, split_list
-from blockspike.scripts.sweep.results import pareto_front, to_csv
+from blockspike.explore.sweep.overlap import choose_overlap
+from blockspike.explore.sweep.points import parse_formats, plan_points, split_list
+from blockspike.explore.sweep.results import pareto_front, to_csv
 from blockspike.support.errors import InputError
 
 

@@ -13,13 +13,13 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
+from blockspike.explore.sweep import jobs, runner
+from blockspike.explore.sweep.jobs import Flow
+from blockspike.explore.sweep.operands import synthetic_operands
+from blockspike.explore.sweep.points import parse_formats, plan_points
+from blockspike.explore.sweep.report import write_results
+from blockspike.explore.sweep.results import sweep
 from blockspike.scripts.cli import cli
-from blockspike.scripts.sweep import jobs, runner
-from blockspike.scripts.sweep.jobs import Flow
-from blockspike.scripts.sweep.operands import synthetic_operands
-from blockspike.scripts.sweep.points import parse_formats, plan_points
-from blockspike.scripts.sweep.report import write_results
-from blockspike.scripts.sweep.results import sweep
 from blockspike.sim_tests.harness.simulators import simulator_env
 from blockspike.synth.generic import generic_liberty
 from blockspike.synth.library import load_library

@@ -3,13 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from blockspike.explore.sweep.accuracy import Arithmetic
+from blockspike.explore.sweep.jobs import Flow, measure
+from blockspike.explore.sweep.operands import synthetic_operands
+from blockspike.explore.sweep.points import Point, parse_formats, plan_points
+from blockspike.explore.sweep.workloads import WORKLOADS
 from blockspike.hdl.catalogue import find_unit
 from blockspike.hdl.emit import emit
-from blockspike.scripts.sweep.accuracy import Arithmetic
-from blockspike.scripts.sweep.jobs import Flow, measure
-from blockspike.scripts.sweep.operands import synthetic_operands
-from blockspike.scripts.sweep.points import Point, parse_formats, plan_points
-from blockspike.scripts.sweep.workloads import WORKLOADS
 from blockspike.sim_tests.harness.activity import record_activity
 from blockspike.support.errors import VerificationError
 from blockspike.synth.area import synthesize

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
+from blockspike.explore.sweep.cache import Record
+from blockspike.explore.sweep.operands import Operands, model_name
+from blockspike.explore.sweep.points import Point
 from blockspike.golden.emulation import emulate
 from blockspike.golden.formats import Format
 from blockspike.models.perplexity import perplexity
 from blockspike.models.results import Perplexity
 from blockspike.models.settings import Emulation
-from blockspike.scripts.progress import progress_bars
-from blockspike.scripts.sweep.cache import Record
-from blockspike.scripts.sweep.operands import Operands, model_name
-from blockspike.scripts.sweep.points import Point
 from blockspike.support.errors import BlockspikeError
+from blockspike.support.progress import progress_bars
 
 #: The option that sets each unit's block size. A `dot_core` may take any part of a block.
 _BLOCK_OPTIONS = {"encoder": "lanes", "mac": "block_size", "dot": "lanes", "array": "rows"}

@@ -19,9 +19,9 @@ from blockspike.golden.accelerator.commands import (
 )
 from blockspike.golden.accelerator.machine import Machine
 from blockspike.golden.accelerator.spec import AcceleratorSpec
-from blockspike.golden.accelerator.tiling import LayerShape, Step, passes, steps
 from blockspike.golden.smoothing import input_shifts, shifted
 from blockspike.golden.tensor import BlockTensor, as_blocks, from_blocks, quantize, real_array
+from blockspike.runtime.tiling import LayerShape, Step, passes, steps
 from blockspike.support.errors import InputError
 
 _REMEDIES = {

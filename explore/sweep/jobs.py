@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from blockspike.hdl.catalogue import find_unit
-from blockspike.hdl.emit import Design, emit
-from blockspike.scripts.sweep.cache import (
+from blockspike.explore.sweep.cache import (
     Record,
     cached_record,
     generator_digest,
     source_digest,
     traffic_digest,
 )
-from blockspike.scripts.sweep.operands import Operands
-from blockspike.scripts.sweep.points import Point
-from blockspike.scripts.sweep.workloads import WORKLOADS
+from blockspike.explore.sweep.operands import Operands
+from blockspike.explore.sweep.points import Point
+from blockspike.explore.sweep.workloads import WORKLOADS
+from blockspike.hdl.catalogue import find_unit
+from blockspike.hdl.emit import Design, emit
 from blockspike.sim_tests.harness.activity import record_activity
 from blockspike.sim_tests.harness.verify import verify
 from blockspike.support.errors import InputError

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from blockspike.explore.sweep.cache import source_digest
 from blockspike.golden.rounding import Floats
 from blockspike.models.capture import capture
 from blockspike.models.loading import model_digest, model_folder
 from blockspike.models.text import read_text
-from blockspike.scripts.sweep.cache import source_digest
 from blockspike.support.errors import InputError
 from blockspike.support.files import cached_folder, digest
 
@@ -54,7 +54,7 @@ def synthetic_operands() -> Operands:
 
 def model_operands(model: str, text: Path) -> Operands:
     """Tiles from layers spread evenly through a model, as it reads the start of a text."""
-    code = source_digest("scripts/sweep/operands.py", "models/capture.py")
+    code = source_digest("explore/sweep/operands.py", "models/capture.py")
     key = digest(read_text(text), model_digest(model_folder(model)), code)
     folder = cached_folder("operands", key, lambda new: _capture(model, text, new))
     arrays = (np.load(folder / f"{name}.npy") for name in _ARRAYS)

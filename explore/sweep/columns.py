@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from blockspike.scripts.sweep.cache import Record
+from blockspike.explore.sweep.cache import Record
 from blockspike.synth.fpga import FAMILIES
 
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
 
-from blockspike.scripts.sweep.accuracy import Arithmetic, Benchmark, accuracy_records
-from blockspike.scripts.sweep.cache import Record
-from blockspike.scripts.sweep.jobs import Flow
-from blockspike.scripts.sweep.operands import Operands
-from blockspike.scripts.sweep.points import Point
-from blockspike.scripts.sweep.runner import run_points
+from blockspike.explore.sweep.accuracy import Arithmetic, Benchmark, accuracy_records
+from blockspike.explore.sweep.cache import Record
+from blockspike.explore.sweep.jobs import Flow
+from blockspike.explore.sweep.operands import Operands
+from blockspike.explore.sweep.points import Point
+from blockspike.explore.sweep.runner import run_points
 from blockspike.synth.area import ABC_SCRIPTS
 from blockspike.synth.yosys import yosys_version
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from blockspike.scripts.sweep.cache import Record
+from blockspike.explore.sweep.cache import Record
 
 
 def choose_overlap(points: Sequence[Record], weight: float) -> Record:

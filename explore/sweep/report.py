@@ -7,9 +7,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from blockspike.scripts.sweep.cache import Record, generator_digest
-from blockspike.scripts.sweep.columns import COLUMNS, present
-from blockspike.scripts.sweep.results import failures, groups, loss_key, to_csv
+from blockspike.explore.sweep.cache import Record, generator_digest
+from blockspike.explore.sweep.columns import COLUMNS, present
+from blockspike.explore.sweep.results import failures, groups, loss_key, to_csv
 from blockspike.support.files import atomic_path, cached_folder, digest
 
 _MOST_PICTURED = 24  # groups; further ones have their tables only
@@ -67,7 +67,7 @@ def _html(results: Record, template: str) -> str:
 
 
 def _pictures(results: Record, name: str, points: list[Record]) -> dict[str, str]:
-    from blockspike.scripts.sweep import plots
+    from blockspike.explore.sweep import plots
 
     loss = loss_key(results)
     if not (scored := [point for point in points if loss in point]):

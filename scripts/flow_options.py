@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from blockspike.scripts.sweep.jobs import Flow
+from blockspike.explore.sweep.jobs import Flow
 from blockspike.support.errors import InputError
 from blockspike.synth.area import ABC_SCRIPTS
 from blockspike.synth.fpga import FAMILIES

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from blockspike.explore.sweep.operands import DEPTH, OUTPUTS, TILES, TOKENS, Operands
 from blockspike.golden.floats import FP16
 from blockspike.golden.linear.array import ArraySpec
 from blockspike.golden.linear.dot import DotSpec, row_products
@@ -19,7 +20,6 @@ from blockspike.golden.nonlinear.spec import NonlinearSpec
 from blockspike.golden.nonlinear.traffic import row_beats
 from blockspike.golden.tensor import BlockTensor, quantize
 from blockspike.golden.traffic import Traffic
-from blockspike.scripts.sweep.operands import DEPTH, OUTPUTS, TILES, TOKENS, Operands
 
 _BEATS = 256
 

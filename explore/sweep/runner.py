@@ -9,11 +9,11 @@ from contextlib import closing, suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from blockspike.scripts.progress import progress_bars
-from blockspike.scripts.sweep.cache import Record, cached_record, generator_digest, stored_record
-from blockspike.scripts.sweep.jobs import Flow, measure
-from blockspike.scripts.sweep.points import Point
+from blockspike.explore.sweep.cache import Record, cached_record, generator_digest, stored_record
+from blockspike.explore.sweep.jobs import Flow, measure
+from blockspike.explore.sweep.points import Point
 from blockspike.support.errors import BlockspikeError, ToolError
+from blockspike.support.progress import progress_bars
 
 _CONNECT_SECONDS = 10
 

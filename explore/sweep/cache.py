@@ -37,7 +37,7 @@ def source_digest(*parts: str) -> str:
 @cache
 def generator_digest() -> str:
     """Names all the code between a spec and its record, so a hit need not emit the design."""
-    code = source_digest("golden", "hdl", "synth", "support", "sim_tests/harness", "scripts/sweep")
+    code = source_digest("golden", "hdl", "synth", "support", "sim_tests/harness", "explore/sweep")
     return digest(code, *map(metadata.version, ("amaranth", "pyosys", "cocotb")))
 
 

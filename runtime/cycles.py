@@ -9,8 +9,8 @@ from dataclasses import astuple, dataclass
 
 from blockspike.golden.accelerator.commands import FUNCTIONS, Destination, Header, Opcode, Start
 from blockspike.golden.accelerator.spec import WORD_BITS, AcceleratorSpec
-from blockspike.golden.accelerator.tiling import LayerShape, passes, steps
 from blockspike.golden.packing import block_bits
+from blockspike.runtime.tiling import LayerShape, passes, steps
 
 #: From reading a sum in the output buffer to being able to read its new value.
 ACCUMULATE_CYCLES = 3

@@ -1,0 +1,1 @@
+"""Questions across designs: sweeps, the planner, system energy models and reports."""

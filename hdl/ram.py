@@ -1,0 +1,47 @@
+"""Every RAM is one of these modules, so that an integrator can put a macro in its place."""
+
+from typing import Any
+
+from amaranth import Module
+from amaranth.lib import memory
+from amaranth.lib.wiring import In, Out
+
+from blockspike.hdl.repeats import Repeatable
+
+
+class Ram(Repeatable):
+    """`depth` words of `width` bits, which start undefined."""
+
+    def __init__(self, width: int, depth: int, ports: dict[str, Any]) -> None:
+        self.width, self.depth = width, depth
+        data = {"write_data": In(width), "read_data": Out(width)}
+        super().__init__((width, depth), {**ports, **data})
+
+    def add_store(self, m: Module) -> tuple[Any, Any]:
+        """The write port and the read port, wired to the data ports."""
+        m.submodules.words = words = memory.Memory(shape=self.width, depth=self.depth, init=[])
+        write, read = words.write_port(), words.read_port()
+        m.d.comb += [write.data.eq(self.write_data), self.read_data.eq(read.data)]
+        return write, read
+
+
+class SinglePortRam(Ram):
+    """A RAM with one port. In a cycle with `enable` it either writes, if `write`, or reads.
+    `read_data` shows the word from the next cycle until the next read; a write leaves it alone.
+    """
+
+    def __init__(self, width: int, depth: int) -> None:
+        super().__init__(
+            width, depth, {"enable": In(1), "write": In(1), "address": In(range(depth))}
+        )
+
+    def build(self) -> Module:
+        m = Module()
+        write, read = self.add_store(m)
+        m.d.comb += [
+            write.addr.eq(self.address),
+            write.en.eq(self.enable & self.write),
+            read.addr.eq(self.address),
+            read.en.eq(self.enable & ~self.write),
+        ]
+        return m

@@ -1,0 +1,1 @@
+"""The accelerator's host side: driver, compiler, memory image and cycle model."""
