@@ -2,7 +2,8 @@
 
 `Beats` maps each field of a stream's payload to an integer array with one row a beat: shaped
 (beats,) for a scalar field and (beats, lanes) for an array field. Signed fields hold signed
-values and floats hold their bit patterns. No element is wider than 63 bits.
+values and floats hold their bit patterns. Elements wider than 63 bits are Python integers, in an
+array of dtype `object`.
 
 `Traffic` maps stream names to their beats. A combinational unit's inputs count as the stream
 `i` and its outputs as the stream `o`.

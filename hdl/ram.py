@@ -45,3 +45,26 @@ class SinglePortRam(Ram):
             read.en.eq(self.enable & ~self.write),
         ]
         return m
+
+
+class TwoPortRam(Ram):
+    """A RAM with a write port and a read port, which both work in the same cycle. `read_data`
+    shows the word from the cycle after `read_enable` until the next read. A read of the word that
+    is being written in that cycle gives undefined data; the write still takes place.
+    """
+
+    def __init__(self, width: int, depth: int) -> None:
+        ports = {"write_enable": In(1), "write_address": In(range(depth))}
+        ports |= {"read_enable": In(1), "read_address": In(range(depth))}
+        super().__init__(width, depth, ports)
+
+    def build(self) -> Module:
+        m = Module()
+        write, read = self.add_store(m)
+        m.d.comb += [
+            write.addr.eq(self.write_address),
+            write.en.eq(self.write_enable),
+            read.addr.eq(self.read_address),
+            read.en.eq(self.read_enable),
+        ]
+        return m

@@ -1,10 +1,18 @@
 """Parts that a design uses many times over, such as an array's PEs."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, TypeVar
 
 from amaranth import Module
 from amaranth.lib import wiring
+
+T = TypeVar("T")
+
+
+def unelaborated(part: T) -> T:
+    """Mark a module or component that is only looked at, so that Amaranth does not warn of it."""
+    part._MustUse__silence = True  # type: ignore[attr-defined]
+    return part
 
 
 class Originals(dict[Hashable, "Repeatable"]):

@@ -6,6 +6,7 @@ from typing import Any
 
 from blockspike.hdl.catalogue import UNITS
 from blockspike.hdl.ports import describe_ports
+from blockspike.hdl.repeats import unelaborated
 from blockspike.hdl.unit import Unit
 
 _PREFACE = """\
@@ -23,8 +24,7 @@ def reference_page() -> str:
 
 def _section(unit: Unit[Any]) -> Iterator[str]:
     spec = unit.spec()
-    component = unit.component(spec)
-    component._MustUse__silence = True  # it is only looked at
+    component = unelaborated(unit.component(spec))
     names = f"`{type(component).__name__}({type(spec).__name__}(...))`"
     yield from (f"## {unit.name}\n", f"{inspect.getdoc(component)}\n")
     yield f"In Python: {names}, from `blockspike.hdl`. Latency: {spec.latency}.\n"

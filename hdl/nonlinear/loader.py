@@ -13,7 +13,6 @@ from amaranth.lib import data, memory, stream, wiring
 from blockspike.golden.nonlinear.spec import NonlinearSpec
 from blockspike.hdl.arith.bits import choose, named
 from blockspike.hdl.nonlinear.align import block_fields
-from blockspike.hdl.nonlinear.buffers import Queue
 from blockspike.hdl.nonlinear.lookup import (
     address_at,
     entry,
@@ -23,6 +22,7 @@ from blockspike.hdl.nonlinear.lookup import (
     side_index,
 )
 from blockspike.hdl.nonlinear.stage import Stage
+from blockspike.hdl.queues import Queue
 from blockspike.hdl.streams import Pipeline, beats, lanes
 
 _LOOKAHEAD = 16  # blocks between a claim and its read: enough to hide a load and some latency

@@ -18,7 +18,7 @@ from blockspike.golden.traffic import Beats, Traffic, beat_count
 from blockspike.hdl.emit import Design, emit
 from blockspike.hdl.unit import Unit
 from blockspike.sim_tests.harness.simulators import simulator_env
-from blockspike.sim_tests.harness.wires import Port, Stream, streams_of
+from blockspike.sim_tests.harness.wires import Port, Stream, plain_ports, streams_of
 from blockspike.support.files import cached_folder, digest
 from blockspike.support.processes import run_tool
 
@@ -112,6 +112,7 @@ def _compiled(unit: Unit[Any], spec: Spec) -> tuple[dict[str, Stream], Path]:
 def _bindings(design: Design, streams: dict[str, Stream], roles: dict[str, str]) -> str:
     clocked = "clk" in design.manifest["ports"]
     lines = [f"uint8_t &{n} = {f'unit.{n}' if clocked else 'unused'};" for n in ("clk", "rst")]
+    lines += [f"unit.{name} = {{}};" for name in plain_ports(design.manifest, "input")]
     lines.append("std::vector<Stream> streams = {")
     for name, stream in streams.items():
         flags = ", ".join(f"&unit.{n}" if n else "&high" for n in (stream.valid, stream.ready))

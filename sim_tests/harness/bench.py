@@ -121,6 +121,8 @@ async def _play(
     ends: list[_Source | _Sink] = [*sources.values(), *sinks.values()]
     for end in ends:
         end.drive(rng, allowed=False)
+    for name in job["plain"]["input"]:
+        dut[name].value = 0
     dut.rst.value = 1
     await _tick(dut)
     dut.rst.value = 0
@@ -137,6 +139,9 @@ async def _play(
             dut.clk.value = 0
             await Timer(5, "ns")
             moved = {end.name for end in ends if end.sample(cycle)}
+            for name in job["plain"]["output"]:
+                if _read(dut[name]) is None:
+                    raise BrokenRule(f"{name} is undefined")
             for name, image in job["memories"].items():
                 if f"{name}_request" in moved:
                     address = sinks[f"{name}_request"].beats[-1][0]

@@ -14,7 +14,7 @@ from blockspike.golden.traffic import Traffic, beat_count
 from blockspike.hdl.emit import Design, emit
 from blockspike.hdl.unit import Unit
 from blockspike.sim_tests.harness.launch import run_cocotb
-from blockspike.sim_tests.harness.wires import Stream, streams_of
+from blockspike.sim_tests.harness.wires import Stream, plain_ports, streams_of
 from blockspike.support.errors import VerificationError
 
 _INPUTS_SHOWN = 4
@@ -59,6 +59,7 @@ def verify(
     streams = streams_of(design.manifest)
     expected = {n: streams[n].words(beats) for n, beats in unit.model(spec, inputs).items()}
     job = _job(unit, spec, streams, inputs, expected) | {"seed": seed}
+    job["plain"] = {way: plain_ports(design.manifest, way) for way in ("input", "output")}
     with tempfile.TemporaryDirectory(prefix="blockspike-") as name:
         folder = Path(name)
         # Not JSON: Python refuses to write the integer on a very wide port in decimal.
