@@ -1,1 +1,1 @@
-"""Errors, files and child processes: plumbing that any other folder may import."""
+"""Errors, files, the cache and child processes: plumbing that any other folder may import."""
