@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from blockspike.golden.spec import Spec
 from blockspike.golden.traffic import Traffic
+from blockspike.golden.workload import Workload
 
 S = TypeVar("S", bound=Spec)
 
@@ -28,6 +29,8 @@ class Unit(Generic[S]):
     corners: Callable[[S, Traffic], Mapping[str, Any]]
     #: The configurations that the tests verify and lint.
     presets: Sequence[Mapping[str, Any]]
+    #: The work that its rate and energy are measured under.
+    workload: Workload | None = None
     #: Input streams that are sent whole before any other starts, such as tables or weights.
     setup_streams: Sequence[str] = ()
     #: Images of outside memories, as rows of the response's `data` field. The unit reads memory

@@ -14,9 +14,9 @@ from blockspike.explore.sweep.cache import (
     source_digest,
     traffic_digest,
 )
-from blockspike.explore.sweep.operands import Operands
 from blockspike.explore.sweep.points import Point
 from blockspike.explore.sweep.workloads import WORKLOADS
+from blockspike.golden.workload import Operands
 from blockspike.hdl.catalogue import find_unit
 from blockspike.hdl.emit import Design, emit
 from blockspike.sim_tests.harness.activity import record_activity

@@ -1,37 +1,25 @@
 """The data that energy and rounding error are measured under: a model's, or synthetic."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from blockspike.explore.sweep.cache import source_digest
 from blockspike.golden.rounding import Floats
+from blockspike.golden.workload import (
+    ARRAYS,
+    DEPTH,
+    OUTPUTS,
+    TILES,
+    TOKENS,
+    Operands,
+    synthetic_operands,
+)
 from blockspike.models.capture import capture
 from blockspike.models.loading import model_digest, model_folder
 from blockspike.models.text import read_text
 from blockspike.support.errors import InputError
 from blockspike.support.files import cached_folder, digest
-
-TILES, TOKENS, OUTPUTS, DEPTH = 8, 64, 32, 128
-_ARRAYS = ("weights", "inputs", "scores", "activations")
-
-
-@dataclass(frozen=True, eq=False)
-class Operands:
-    source: str
-    #: A tile from each of several linear layers: TILES x OUTPUTS x DEPTH.
-    weights: Floats
-    #: What those tiles multiply: TILES x TOKENS x DEPTH.
-    inputs: Floats
-    #: Rows of attention scores, TOKENS long, and rows of a SiLU's or GELU's inputs.
-    scores: Floats
-    activations: Floats
-
-    @cached_property
-    def digest(self) -> str:
-        return digest(*(getattr(self, name).tobytes() for name in _ARRAYS))
 
 
 def load_operands(model: str | None, text: Path | None) -> Operands:
@@ -40,24 +28,12 @@ def load_operands(model: str | None, text: Path | None) -> Operands:
     return model_operands(model, text) if model and text else synthetic_operands()
 
 
-def synthetic_operands() -> Operands:
-    rng = np.random.default_rng(0)
-    arrays = (
-        rng.normal(0, 0.1, (TILES, OUTPUTS, DEPTH)),
-        rng.standard_t(4, (TILES, TOKENS, DEPTH)),
-        rng.normal(0, 2, (TILES * TOKENS, TOKENS)),
-        rng.normal(0, 1, (TILES * TOKENS, TOKENS)),
-    )
-    source = "synthetic data (normal weights, Student-t activations)"
-    return Operands(source, *(array.astype(np.float32) for array in arrays))
-
-
 def model_operands(model: str, text: Path) -> Operands:
     """Tiles from layers spread evenly through a model, as it reads the start of a text."""
     code = source_digest("explore/sweep/operands.py", "models/capture.py")
     key = digest(read_text(text), model_digest(model_folder(model)), code)
     folder = cached_folder("operands", key, lambda new: _capture(model, text, new))
-    arrays = (np.load(folder / f"{name}.npy") for name in _ARRAYS)
+    arrays = (np.load(folder / f"{name}.npy") for name in ARRAYS)
     return Operands(f"tensors of {model_name(model)} on {text.name}", *arrays)
 
 
@@ -87,7 +63,7 @@ def _capture(model: str, text: Path, folder: Path) -> None:
         rows([scores[:, TOKENS:] for scores in kept.scores], "a softmax"),
         rows(activations, "an activation"),
     )
-    for name, array in zip(_ARRAYS, arrays, strict=True):
+    for name, array in zip(ARRAYS, arrays, strict=True):
         np.save(folder / f"{name}.npy", np.array(array, np.float32))
 
 

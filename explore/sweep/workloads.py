@@ -1,113 +1,15 @@
-"""What each kind of unit counts as one operation, and its input traffic for real operands."""
+"""Each unit's workload, until its catalogue entry holds it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-
-from blockspike.explore.sweep.operands import DEPTH, OUTPUTS, TILES, TOKENS, Operands
-from blockspike.golden.floats import FP16
-from blockspike.golden.linear.array import ArraySpec
-from blockspike.golden.linear.dot import DotSpec, row_products
-from blockspike.golden.linear.dot_core import DotCoreSpec
-from blockspike.golden.linear.encoder import EncoderSpec
-from blockspike.golden.linear.mac import Fp16MacSpec, IntegerMacSpec, operands_of
-from blockspike.golden.linear.operands import OperandSpec
-from blockspike.golden.nonlinear.functions import SOFTMAX
-from blockspike.golden.nonlinear.model import padded_bits
-from blockspike.golden.nonlinear.spec import NonlinearSpec
-from blockspike.golden.nonlinear.traffic import row_beats
-from blockspike.golden.tensor import BlockTensor, quantize
-from blockspike.golden.traffic import Traffic
-
-_BEATS = 256
-
-
-@dataclass(frozen=True)
-class Workload:
-    operation: str
-    #: Operations in each beat of `i`, which the unit takes every cycle.
-    per_cycle: Callable[[Any], int]
-    traffic: Callable[[Any, Operands], Traffic]
-
-
-def _row_pairs(operands: Operands, rows_per_tile: int) -> tuple[Any, Any]:
-    """Rows of inputs, and for each a row of weights from the same layer."""
-    inputs = operands.inputs[:, :: TOKENS // rows_per_tile]
-    weights = operands.weights[:, :: OUTPUTS // rows_per_tile]
-    return inputs.reshape(-1, DEPTH), weights.reshape(-1, DEPTH)
-
-
-def _quantized(spec: OperandSpec, pair: tuple[Any, Any], block_size: int) -> list[BlockTensor]:
-    sides = zip(pair, (spec.a, spec.b), strict=True)
-    return [quantize(values, fmt, block_size=block_size) for values, fmt in sides]
-
-
-def _fp16_patterns(values: Any) -> Any:
-    return values.astype(np.float16).view(np.uint16)
-
-
-def _runs(a: Any, b: Any, length: int) -> Traffic:
-    last = np.arange(a.size) % length == length - 1
-    return {"i": {"a": a.reshape(-1), "b": b.reshape(-1), "last": last}}
-
-
-def _encoder(spec: EncoderSpec, operands: Operands) -> Traffic:
-    values = np.resize(operands.inputs[:, ::8], (_BEATS, spec.lanes))
-    if spec.source == FP16:
-        return {"i": {"values": _fp16_patterns(values)}}
-    return {"i": {"values": values.view(np.uint32) >> 32 - spec.source.bits}}
-
-
-def _mac(spec: IntegerMacSpec, operands: Operands) -> Traffic:
-    a, b = _quantized(operands_of(spec), _row_pairs(operands, 1), spec.block_size)
-    return _runs(a.codes, b.codes, spec.block_size)
-
-
-def _fp16_mac(spec: Fp16MacSpec, operands: Operands) -> Traffic:
-    a, b = map(_fp16_patterns, _row_pairs(operands, 1))
-    return _runs(a, b, DEPTH)
-
-
-def _dot_core(spec: DotCoreSpec, operands: Operands) -> Traffic:
-    a, b = _quantized(spec, _row_pairs(operands, 8), spec.a.block_size)
-    shape = (max(_BEATS, a.codes.size // 8 // spec.lanes), spec.lanes)
-    return {"i": {"a": np.resize(a.codes, shape), "b": np.resize(b.codes, shape)}}
-
-
-def _dot(spec: DotSpec, operands: Operands) -> Traffic:
-    return row_products(*_quantized(spec, _row_pairs(operands, 8), spec.lanes))
-
-
-def _array(spec: ArraySpec, operands: Operands) -> Traffic:
-    """Each layer's tile of weights stays in the array for all of that layer's tokens."""
-    weights = operands.weights.take(np.arange(spec.columns), axis=1, mode="wrap")
-    pair = operands.inputs[..., : spec.rows], weights[..., : spec.rows]
-    a, b = _quantized(spec, pair, spec.rows)
-    last = np.arange(TILES * TOKENS) % TOKENS == TOKENS - 1
-    return {
-        "i": {"codes": a.code_blocks(), "exponent": a.exponents.reshape(-1), "last": last},
-        "w": {"codes": b.codes.reshape(TILES, -1), "exponents": b.exponents[..., 0]},
-    }
-
-
-def _nonlinear(spec: NonlinearSpec, operands: Operands) -> Traffic:
-    """Of several functions, the first is measured."""
-    function = spec.functions[0]
-    values = operands.scores if function is SOFTMAX else operands.activations
-    length = min(spec.max_row, max(TOKENS, spec.lanes))
-    rows = np.resize(values, (_BEATS // -(-length // spec.lanes), length))
-    return {"i": row_beats(function, padded_bits(rows, spec.lanes), spec)}
-
+from blockspike.golden.linear import workloads
+from blockspike.golden.nonlinear.workload import WORKLOAD
 
 WORKLOADS = {
-    "encoder": Workload("value", lambda spec: spec.lanes, _encoder),
-    "mac": Workload("MAC", lambda spec: 1, _mac),
-    "dot_core": Workload("MAC", lambda spec: spec.lanes, _dot_core),
-    "dot": Workload("MAC", lambda spec: spec.lanes, _dot),
-    "array": Workload("MAC", lambda spec: spec.rows * spec.columns, _array),
-    "int8_mac": Workload("MAC", lambda spec: 1, _mac),
-    "fp16_mac": Workload("MAC", lambda spec: 1, _fp16_mac),
-    "nonlinear": Workload("value", lambda spec: spec.lanes, _nonlinear),
+    "encoder": workloads.ENCODER,
+    "mac": workloads.MAC,
+    "dot_core": workloads.DOT_CORE,
+    "dot": workloads.DOT,
+    "array": workloads.ARRAY,
+    "int8_mac": workloads.MAC,
+    "fp16_mac": workloads.FP16_MAC,
+    "nonlinear": WORKLOAD,
 }
