@@ -1,8 +1,11 @@
-"""What a benchmark takes and gives."""
+"""What a benchmark takes and gives.
+
+A subject is any module in this folder with `rows(inputs)`, which yields Rows and Tables.
+"""
 
 import time
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +17,9 @@ class BenchInputs:
     #: WikiText-2's raw test and validation splits. Without them, model rows are left out.
     text: Path | None = None
     calibration_text: Path | None = None
+    model: str = "HuggingFaceTB/SmolLM2-135M"
+    #: Run every step at its smallest size, in seconds, only to show that it still works.
+    tiny: bool = False
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,34 @@ class Row:
     #: The same figure for the nearest open peer, or for another design of ours.
     peer: str = ""
     peer_value: float | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table of the manual, which stands between `<!-- table: NAME -->` and `<!-- end -->`."""
+
+    name: str
+    header: Sequence[str]
+    #: Text is kept as it is, a number is rounded by `figure`, and None leaves its cell empty.
+    rows: Sequence[Sequence[str | float | None]]
+
+    def markdown(self) -> str:
+        lines = [
+            "| " + " | ".join(_cell(cell) for cell, _ in zip(row, self.header, strict=True)) + " |"
+            for row in (self.header, *self.rows)
+        ]
+        return "\n".join([lines[0], "|---" * len(self.header) + "|", *lines[1:]])
+
+
+def figure(value: float) -> str:
+    """A count in full; any other number to three figures, or to the unit from 100 up."""
+    return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 99.95 else f"{value:#.3g}"
+
+
+def _cell(cell: str | float | None) -> str:
+    if cell is None:
+        return ""
+    return cell.replace("|", "\\|") if isinstance(cell, str) else figure(cell)
 
 
 def best_seconds(work: Callable[[], object], repeats: int = 3) -> float:
