@@ -1,9 +1,9 @@
 """Progress of long commands, on standard error."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import click
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TaskID
 
@@ -21,7 +21,7 @@ def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
             tasks[what] = bars.add_task(what)
         bars.update(tasks[what], completed=done, total=total)
         if bars.disable and done * 10 // total != (done - 1) * 10 // total:
-            click.echo(f"{what}: {done} of {total}", err=True)
+            print(f"{what}: {done} of {total}", file=sys.stderr, flush=True)
 
     with bars:
         yield report

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from blockspike.explore.sweep.cache import Record
 from blockspike.explore.sweep.operands import Operands, model_name
 from blockspike.explore.sweep.points import Point
 from blockspike.golden.emulation import emulate
@@ -14,6 +13,7 @@ from blockspike.golden.formats import Format
 from blockspike.models.perplexity import perplexity
 from blockspike.models.results import Perplexity
 from blockspike.models.settings import Emulation
+from blockspike.support.cache import Record
 from blockspike.support.errors import BlockspikeError
 from blockspike.support.progress import progress_bars
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from blockspike.explore.sweep.cache import Record
+from blockspike.support.cache import Record
 from blockspike.synth.fpga import FAMILIES
 
 
@@ -37,12 +37,17 @@ COLUMNS = {
         Column("rise_low_percent", "95% from", ".1f"),
         Column("rise_high_percent", "95% to", ".1f"),
         Column("area_um2", "Area um2", ",.0f"),
+        Column("abc_area_um2", "ABC's area um2", ",.0f"),
+        Column("sram_um2", "SRAM um2", ",.0f"),
+        Column("total_um2", "Total um2", ",.0f"),
         Column("logic_um2", "Logic um2", ",.0f"),
         Column("flop_um2", "Flip-flops um2", ",.0f"),
         Column("memory_bits", "Memory bits", ","),
         Column("delay_ns", "Delay ns", ".2f"),
+        Column("period_ns", "Period ns", ".2f"),
         Column("sta_period_ns", "OpenSTA period ns", ".2f"),
         Column("area_delay_um2_ns", "Area x delay", ",.0f"),
+        Column("area_period_um2_ns", "Area x period", ",.0f"),
         Column("operation", "Op"),
         Column("giga_per_s_mm2", "Gop/s/mm2", ",.1f"),
         Column("energy_pj", "pJ/op", ".3f"),
@@ -54,6 +59,7 @@ COLUMNS = {
             for family in FAMILIES
             for resource, heading in _RESOURCES.items()
         ),
+        Column("ecp5_mhz", "ecp5 MHz", ".1f"),
         Column("pareto", "Pareto front for"),
         Column("score", "Score", ".4f"),
     )

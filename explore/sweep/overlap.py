@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from blockspike.explore.sweep.cache import Record
+from blockspike.support.cache import Record
 
 
 def choose_overlap(points: Sequence[Record], weight: float) -> Record:

@@ -6,9 +6,9 @@ The paper used TSMC 28 nm and Design Compiler, so only ratios compare.
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from blockspike.explore.sweep.cache import Record
 from blockspike.golden.accelerator.spec import AcceleratorSpec
 from blockspike.runtime.cycles import decoder_cost
+from blockspike.support.cache import Record
 
 #: Table I: MAC area.
 MAC_AREAS = {

@@ -12,9 +12,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, SymmetricalLogLocator
 from matplotlib.transforms import Bbox
 
-from blockspike.explore.sweep.cache import Record
 from blockspike.explore.sweep.results import COSTS, pareto_front
 from blockspike.golden.formats import Format
+from blockspike.support.cache import Record
 
 # Colours and shapes both differ, so that the families can be told apart in grey too.
 _FAMILIES = {"BBFP": ("#0072b2", "o"), "BFP": ("#d55e00", "s"), "MX": ("#009e73", "^")}

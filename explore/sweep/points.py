@@ -4,12 +4,11 @@ import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from os.path import isfile
 from typing import Any
 
-import click
-
 from blockspike.golden.formats import Format
-from blockspike.golden.spec import Spec
+from blockspike.golden.spec import Option, Spec
 from blockspike.hdl.catalogue import find_unit
 from blockspike.hdl.unit import Unit
 from blockspike.support.errors import InputError
@@ -20,6 +19,8 @@ STANDARD_FORMATS = (
 )
 STANDARD_UNITS = ("dot_core", "encoder", "mac", "int8_mac", "fp16_mac")
 MAX_POINTS = 10_000
+_TRUTHS = dict.fromkeys(("yes", "y", "true", "t", "on", "1"), True)
+_TRUTHS |= dict.fromkeys(("no", "n", "false", "f", "off", "0"), False)
 
 
 @dataclass(frozen=True)
@@ -111,9 +112,18 @@ def _axes(
                 "see `blockspike area UNIT --help`, and give linear units' formats to --formats"
             )
         for unit in takers:
-            kind = click.types.convert_type(unit.spec.options()[name].kind)
-            try:
-                axes[unit.name][name] = [kind(value) for value in split_list(listed)]
-            except click.BadParameter as error:
-                raise InputError(f"--set {target}: {error.message}") from None
+            axes[unit.name][name] = _values(name, unit.spec.options()[name], listed.strip())
     return axes
+
+
+def _values(name: str, option: Option, listed: str) -> list[Any]:
+    if option.kind is str and not option.choices and not name.endswith("format"):
+        # A file's name or a time may hold a space.
+        items = [listed] if isfile(listed) else re.split("[,;]", listed)  # noqa: PTH113
+        return [item.strip() for item in items if item.strip()]
+    read = {bool: _TRUTHS.__getitem__}.get(option.kind, option.kind)
+    try:
+        return [read(item.lower()) for item in split_list(listed)]
+    except (KeyError, ValueError):
+        wanted = "yes or no" if option.kind is bool else "whole numbers"
+        raise InputError(f"--set {name} takes {wanted}, not {listed!r}") from None

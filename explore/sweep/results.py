@@ -7,11 +7,11 @@ from dataclasses import replace
 from importlib.metadata import version
 
 from blockspike.explore.sweep.accuracy import Arithmetic, Benchmark, accuracy_records
-from blockspike.explore.sweep.cache import Record
 from blockspike.explore.sweep.jobs import Flow
 from blockspike.explore.sweep.operands import Operands
 from blockspike.explore.sweep.points import Point
 from blockspike.explore.sweep.runner import run_points
+from blockspike.support.cache import Record
 from blockspike.synth.area import ABC_SCRIPTS
 from blockspike.synth.yosys import yosys_version
 

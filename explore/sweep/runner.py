@@ -9,10 +9,12 @@ from contextlib import closing, suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from blockspike.explore.sweep.cache import Record, cached_record, generator_digest, stored_record
+from blockspike.explore.sweep.cache import generator_digest
 from blockspike.explore.sweep.jobs import Flow, measure
 from blockspike.explore.sweep.points import Point
+from blockspike.support.cache import Record, store_record, stored_record
 from blockspike.support.errors import BlockspikeError, ToolError
+from blockspike.support.processes import end_with_parent
 from blockspike.support.progress import progress_bars
 
 _CONNECT_SECONDS = 10
@@ -31,7 +33,7 @@ def run_points(
     def keep(point: Point, record: Record) -> None:
         records[point] = record
         if "error" not in record:
-            cached_record("points", flow.key(point), record.copy)
+            store_record("points", flow.key(point), record)
 
     if todo and len(points) == 1 and not scheduler:
         keep(points[0], _attempt(points[0], flow))
@@ -67,6 +69,7 @@ def _child(parent: Connection) -> None:
     # The parent decides when to stop. Leaving by an exception ends this child's tools too.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    end_with_parent()
     parent.send(_attempt(*parent.recv()))
 
 

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from blockspike.explore.sweep import paper
-from blockspike.explore.sweep.cache import Record
 from blockspike.explore.sweep.jobs import Flow
 from blockspike.explore.sweep.operands import load_operands
 from blockspike.explore.sweep.points import parse_formats, plan_points
 from blockspike.explore.sweep.runner import run_points
 from blockspike.scripts.bench.record import BenchInputs, Row
+from blockspike.support.cache import Record
 from blockspike.support.errors import ToolError
 from blockspike.synth.library import load_library
 

@@ -31,7 +31,7 @@ def test_points_are_formats_by_units_by_parameters():
     ("units", "setting", "cause"),
     [
         (["dot_core"], "lanes", "NAME=VALUE"),
-        (["dot_core"], "lanes=many", "not a valid integer"),
+        (["dot_core"], "lanes=many", "whole numbers"),
         (["dot_core"], "lanes=0", "must be from 1"),
         (["dot_core"], "colour=red", "no unit of the sweep"),
         (["dot_core"], "mac.lanes=4", "no unit of the sweep"),
@@ -67,3 +67,13 @@ def test_algorithm_1_weighs_shares_of_the_largest(weight, overlap):
     choice = choose_overlap(points, weight)
     assert (choice["overlap"], choice["format"]) == (overlap, f"bbfp4_{overlap}")
     assert choice["candidates"][2]["score"] == pytest.approx(weight * 0.75 + (1 - weight) * 0.3)
+
+
+def test_a_value_may_hold_a_space():
+    points, _ = plan_points([], ["ttfs_neuron"], ["clock=100 ns, 200 ns", "bits=2 3"])
+    assert [point.settings for point in points[:2]] == [
+        "bits=2 clock=100 ns",
+        "bits=3 clock=100 ns",
+    ]
+    with pytest.raises(InputError, match=r"my device\.json"):
+        plan_points([], ["ttfs_neuron"], ["device=my device.json"])
