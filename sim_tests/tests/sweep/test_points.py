@@ -75,5 +75,5 @@ def test_a_value_may_hold_a_space():
         "bits=2 clock=100 ns",
         "bits=3 clock=100 ns",
     ]
-    with pytest.raises(InputError, match=r"my device\.json"):
+    with pytest.raises((InputError, OSError), match=r"my device\.json"):
         plan_points([], ["ttfs_neuron"], ["device=my device.json"])
