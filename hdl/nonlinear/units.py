@@ -5,6 +5,7 @@ from typing import Any
 from blockspike.golden.nonlinear.spec import NonlinearSpec
 from blockspike.golden.nonlinear.stimulus import corners, stimulus
 from blockspike.golden.nonlinear.traffic import memories, model
+from blockspike.golden.nonlinear.workload import WORKLOAD
 from blockspike.hdl.nonlinear.nonlinear import Nonlinear
 from blockspike.hdl.unit import Unit
 
@@ -24,6 +25,7 @@ NONLINEAR = Unit(
         {"function": "softmax,silu,gelu", "lanes": 2, "max_row": 8, "given_maximum": True},
     ),
     memories=memories,
+    workload=WORKLOAD,
 )
 
 UNITS: list[Unit[Any]] = [NONLINEAR]
