@@ -43,9 +43,14 @@ def float32_patterns(values: NDArray[np.float32]) -> NDArray[np.uint32]:
     return np.where(np.isnan(values), np.uint32(FP32.nan), values.view(np.uint32))
 
 
-def scaled_to_float32(integers: NDArray[np.int64], powers: NDArray[Any]) -> NDArray[np.float32]:
-    """integers * 2^powers, rounded once to nearest-even."""
+def scaled_to_float32(integers: NDArray[Any], powers: NDArray[Any]) -> NDArray[np.float32]:
+    """integers * 2^powers, rounded once to nearest-even. They are int64 or Python integers."""
     magnitudes = np.abs(integers)
+    if integers.dtype == object:
+        spare = np.maximum(np.frompyfunc(int.bit_length, 1, 1)(magnitudes) - 53, 0)
+        kept = magnitudes >> spare
+        magnitudes = (kept | (kept << spare != magnitudes)).astype(np.int64)
+        integers, powers = np.sign(integers).astype(np.int64), powers + spare.astype(np.int64)
     # float64 must hold the integer exactly, so its lowest bits are folded into one sticky bit.
     folded = (magnitudes >> 11 | (magnitudes & 0x7FF != 0)) << 11
     exact = np.where(magnitudes >> 53, folded, magnitudes) * np.sign(integers)

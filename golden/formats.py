@@ -1,105 +1,111 @@
-"""Block formats as data.
-
-In every format an element is a sign, a range field and a mantissa, highest first. It stands for
-the integer `significand << shift` in its block's unit, which the shared exponent sets.
-"""
+"""Block formats as data: an element type, a scale type, a block size and perhaps a rotation."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from blockspike.golden.elements import Element
+from blockspike.golden.rotation import Rotation
+from blockspike.golden.scales import E4M3, E8M0, SCALE_RULES, Scale
+from blockspike.golden.scales import EXPONENT_BITS as EXPONENT_BITS
 from blockspike.support.errors import InputError
 
 BLOCK_SIZES = (4, 8, 16, 32, 64, 128)
-EXPONENT_BITS = (5, 8)
 MANTISSA_BITS = range(2, 13)
+SCALE_MANTISSA_BITS = range(1, 11)
 
 
-@dataclass(frozen=True)
-class Format:
-    name: str
-    mantissa_bits: int
-    #: Width of the range field: BBFP's flag, or a small float's exponent.
-    range_bits: int
-    #: How many places each step of the range field shifts the significand.
-    range_step: int
-    #: The block's unit is 2^(shared exponent - point).
+@dataclass(frozen=True, kw_only=True)
+class Format(Element):
+    """Blocks of elements that share a scale. Two names for the same format compare equal."""
+
+    name: str = field(compare=False)
+    #: The block's unit is its scale / 2^point.
     point: int
-    #: Ranges above 0 have an implied leading one, and range 0 is subnormal.
-    hidden_bit: bool = False
-    twos_complement: bool = False
-    #: The widths that the shared exponent may have; the first is the default.
-    exponent_choices: tuple[int, ...] = EXPONENT_BITS
-    exponent_bits: int = 5
+    scale: Scale = Scale()  # noqa: RUF009 - frozen
     block_size: int = 32
+    rotation: Rotation | None = None
 
     @staticmethod
     def parse(
-        name: "str | Format", *, exponent_bits: int | None = None, block_size: int | None = None
+        name: "str | Format",
+        *,
+        exponent_bits: int | None = None,
+        block_size: int | None = None,
+        rotate: bool | None = None,
     ) -> "Format":
-        """The format called `bbfp4_2`, `BBFP(4,2)`, `bfp6`, `mxfp4` and so on."""
+        """The format called `bbfp4_2`, `BBFP(4,2)`, `bfp5_s2`, `int4`, `nvfp4` and so on.
+
+        `rotate` rotates blocks as the encoder does activations; for weights see `weights_for`.
+        """
         found = name if isinstance(name, Format) else _by_name(str(name))
         if exponent_bits is not None:
             if exponent_bits not in found.exponent_choices:
                 allowed = " or ".join(map(str, found.exponent_choices))
                 raise InputError(f"{found} takes {allowed} exponent bits, not {exponent_bits!r}")
-            found = replace(found, exponent_bits=int(exponent_bits))
+            found = replace(found, scale=replace(found.scale, exponent_bits=int(exponent_bits)))
         if block_size is not None:
             if block_size not in BLOCK_SIZES:
                 raise InputError(
                     f"a block holds 4, 8, 16, 32, 64 or 128 values, not {block_size!r}"
                 )
             found = replace(found, block_size=int(block_size))
-        return found
+        rotation = found.rotation
+        if not (found.rotated if rotate is None else rotate):
+            rotation = None
+        elif not (rotation and rotation.of_weights):
+            rotation = found._encoder_rotation()
+        return found if rotation == found.rotation else replace(found, rotation=rotation)
+
+    def weights_for(self, activations: "Format") -> "Format":
+        """This format for weights that multiply `activations`: rotated to match them, if at all."""
+        rotation = activations.rotation
+        return replace(self, rotation=rotation and Rotation.for_weights(rotation.size))
+
+    def _encoder_rotation(self) -> Rotation:
+        # Rotated values are much alike in size, so ranges add about one bit of precision.
+        precision = min(self.magnitude_bits, self.significand_bits + 1)
+        lowest = -126 if self.scale.two_level else 1 - self.bias
+        return Rotation.for_activations(self.block_size, precision, lowest)
 
     def __str__(self) -> str:
         return self.name
 
     @property
-    def element_bits(self) -> int:
-        return 1 + self.range_bits + self.mantissa_bits
+    def rotated(self) -> bool:
+        return self.rotation is not None
+
+    @property
+    def scale_bits(self) -> int:
+        """The width of a block's whole scale field."""
+        return self.scale.bits
+
+    @property
+    def exponent_bits(self) -> int:
+        return self.scale.exponent_bits
+
+    @property
+    def exponent_choices(self) -> tuple[int, ...]:
+        return self.scale.exponent_choices
 
     @property
     def bits_per_value(self) -> float:
-        return self.element_bits + self.exponent_bits / self.block_size
-
-    @property
-    def significand_bits(self) -> int:
-        return self.mantissa_bits + self.hidden_bit
-
-    @property
-    def shifts(self) -> tuple[int, ...]:
-        """The significand's shift for each value of the range field."""
-        ranges = range(1 << self.range_bits)
-        return tuple(max(r - self.hidden_bit, 0) * self.range_step for r in ranges)
-
-    @property
-    def magnitude_bits(self) -> int:
-        return self.significand_bits + self.shifts[-1]
-
-    @property
-    def largest(self) -> int:
-        """The largest positive element, in units."""
-        return ((1 << self.significand_bits) - 1) << self.shifts[-1]
-
-    @property
-    def smallest(self) -> int:
-        """The most negative element, in units."""
-        return -self.largest - self.twos_complement
+        return self.element_bits + self.scale_bits / self.block_size
 
     @property
     def headroom(self) -> int:
-        """How far the shared exponent lies below the block's largest exponent."""
+        """How far the shared exponent lies below the block's largest exponent, under `floor`."""
         return self.magnitude_bits - 1 - self.point
 
     @property
     def bias(self) -> int:
         """The exponent field's bias, which is also the largest shared exponent."""
-        return (1 << self.exponent_bits - 1) - 1
+        return self.scale.bias
 
     @property
     def nan_exponent(self) -> int:
@@ -107,76 +113,132 @@ class Format:
 
     @property
     def unit_bias(self) -> int:
-        """The block's unit is 2^(exponent field - unit_bias)."""
-        return self.bias + self.point
+        """The block's unit is s * 2^(e - unit_bias), for the (s, e) of `scale.split`."""
+        return self.bias + self.point + self.scale.mantissa_bits
 
-    @property
-    def code_dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.uint8 if self.element_bits <= 8 else np.uint16)
+    def units(self, scales: NDArray[Any], tensor_scale: Any = 1.0) -> NDArray[np.float64]:
+        """Each block's unit, exactly, from its scale field; NaN for a NaN block."""
+        units: NDArray[np.float64] = self.scale.values(scales) * (tensor_scale * 2.0**-self.point)
+        return units
 
-    def integers(self, codes: NDArray[Any]) -> NDArray[np.int64]:
-        """What each code stands for, in units."""
-        return _decoding(self)[codes]
+    def scale_rule(self, rule: str | None = None) -> str:
+        """`rule`, once checked, or this format's default."""
+        if rule is not None and rule not in SCALE_RULES:
+            raise InputError(f"unknown scale rule {rule!r}; use one of {', '.join(SCALE_RULES)}")
+        return rule or self.scale.default_rule
 
-
-@cache
-def _decoding(fmt: Format) -> NDArray[np.int64]:
-    codes = np.arange(1 << fmt.element_bits, dtype=np.int64)
-    negative, body = np.divmod(codes, 1 << fmt.element_bits - 1)
-    if fmt.twos_complement:
-        return codes - (negative << fmt.element_bits)
-    ranges, significand = np.divmod(body, 1 << fmt.mantissa_bits)
-    if fmt.hidden_bit:
-        significand += (ranges > 0) << fmt.mantissa_bits
-    return (1 - 2 * negative) * (significand << np.array(fmt.shifts)[ranges])
+    def activation_rule(self, rule: str | None = None) -> str:
+        """The rule for activations beside weights that take `rule`: an encoder cannot search."""
+        if rule == "search":
+            return "nearest" if self.scale.two_level else "ceil"
+        return self.scale_rule(rule)
 
 
-def _check_mantissa(name: str, m: int) -> None:
-    if m not in MANTISSA_BITS:
-        raise InputError(f"{name}: the mantissa must have 2 to 12 bits, not {m}")
+def _within(value: int, allowed: range) -> int:
+    return min(max(value, allowed[0]), allowed[-1])
+
+
+def _refuse(name: str, reason: str, nearest: str) -> InputError:
+    return InputError(f"{name}: {reason}; the nearest format that works is {nearest}")
 
 
 def bbfp(m: int, o: int) -> Format:
-    _check_mantissa(f"BBFP({m},{o})", m)
+    good = _within(m, MANTISSA_BITS)
+    name, nearest = f"BBFP({m},{o})", f"bbfp{good}_{_within(o, range(good))}"
+    if m != good:
+        raise _refuse(name, f"the mantissa must have 2 to 12 bits, not {m}", nearest)
     if not 0 <= o < m:
-        raise InputError(
-            f"BBFP({m},{o}): the overlap must be from 0 to {m - 1}, below the mantissa"
-        )
-    return Format(f"bbfp{m}_{o}", m, range_bits=1, range_step=m - o, point=m - 1)
+        reason = f"the overlap must be from 0 to {m - 1}, below the mantissa"
+        raise _refuse(name, reason, f"bfp{m}" if o == m else nearest)
+    return Format(name=nearest, mantissa_bits=m, range_bits=1, range_step=m - o, point=m - 1)
 
 
 def bfp(m: int) -> Format:
-    _check_mantissa(f"BFP{m}", m)
-    return Format(f"bfp{m}", m, range_bits=0, range_step=0, point=m - 1)
+    if m not in MANTISSA_BITS:
+        reason = f"the mantissa must have 2 to 12 bits, not {m}"
+        raise _refuse(f"BFP{m}", reason, f"bfp{_within(m, MANTISSA_BITS)}")
+    return Format(name=f"bfp{m}", mantissa_bits=m, point=m - 1)
 
 
-_E8M0: dict[str, Any] = {"exponent_choices": (8,), "exponent_bits": 8}
+def _float(name: str, e: int, m: int, **rest: Any) -> Format:
+    rest.setdefault("point", m + (1 << e - 1) - 2)
+    return Format(name=name, mantissa_bits=m, range_bits=e, range_step=1, hidden_bit=True, **rest)
 
 
-def _mx_float(name: str, e: int, m: int) -> Format:
-    return Format(name, m, e, range_step=1, point=m + (1 << e - 1) - 2, hidden_bit=True, **_E8M0)
+def _small_float(e: int, m: int) -> Format:
+    if e < 1 or not 3 <= 1 + e + m <= 8:
+        good = _within(e, range(1, 8))
+        nearest = f"e{good}m{_within(m, range(max(2 - good, 0), 8 - good))}"
+        reason = "a small float has 3 to 8 bits with its sign, and at least 1 of exponent"
+        raise _refuse(f"e{e}m{m}", reason, nearest)
+    usual = _float(f"e{e}m{m}", e, m)
+    # With the usual bias, a wide float would leave a 5-bit shared exponent no room for weights.
+    return replace(usual, point=usual.point + max(usual.headroom - 4, 0))
+
+
+def _integer(bits: int) -> Format:
+    if bits - 1 not in MANTISSA_BITS:
+        nearest = f"int{_within(bits - 1, MANTISSA_BITS) + 1}"
+        raise _refuse(f"int{bits}", "an integer must have 3 to 13 bits", nearest)
+    return replace(_finer(bfp(bits - 1), SCALE_MANTISSA_BITS[-1]), name=f"int{bits}")
+
+
+def _finer(base: Format, bits: int) -> Format:
+    name = f"{base}_s{bits}"
+    if base.scale != Scale():
+        floats = f"e{base.range_bits}m{base.mantissa_bits}"
+        twin = floats if base.hidden_bit else f"bfp{base.mantissa_bits}"
+        nearest = f"{twin}_s{_within(bits, SCALE_MANTISSA_BITS)}"
+        raise _refuse(name, f"the scale of {base} is fixed", nearest)
+    if bits not in SCALE_MANTISSA_BITS:
+        nearest = f"{base}_s{SCALE_MANTISSA_BITS[-1]}" if bits else base.name
+        raise _refuse(name, "a scale has 1 to 10 mantissa bits", nearest)
+    return replace(base, name=name, scale=Scale(mantissa_bits=bits))
 
 
 MX_FORMATS = {
     fmt.name: fmt
     for fmt in (
-        _mx_float("mxfp4", e=2, m=1),
-        _mx_float("mxfp6_e2m3", e=2, m=3),
-        _mx_float("mxfp6_e3m2", e=3, m=2),
-        Format("mxint8", 7, range_bits=0, range_step=0, point=6, twos_complement=True, **_E8M0),
+        _float("mxfp4", e=2, m=1, scale=E8M0),
+        _float("mxfp6_e2m3", e=2, m=3, scale=E8M0),
+        _float("mxfp6_e3m2", e=3, m=2, scale=E8M0),
+        Format(name="mxint8", mantissa_bits=7, twos_complement=True, point=6, scale=E8M0),
+    )
+}
+#: The formats that a standard or a maker defines.
+NAMED_FORMATS = MX_FORMATS | {
+    fmt.name: fmt
+    for fmt in (
+        _float("mxfp8_e4m3", e=4, m=3, special_codes=1, scale=E8M0),
+        _float("mxfp8_e5m2", e=5, m=2, special_codes=4, scale=E8M0),
+        _float("nvfp4", e=2, m=1, scale=E4M3, block_size=16),
     )
 }
 
+_NUMBER = r"(-?\d{1,4})"
+_FAMILIES: dict[str, Any] = {
+    rf"bbfp{_NUMBER}_{_NUMBER}": bbfp,
+    rf"bbfp\({_NUMBER},{_NUMBER}\)": bbfp,
+    r"bfp(\d{1,4})": bfp,
+    r"e(\d{1,4})m(\d{1,4})": _small_float,
+    r"int(\d{1,4})": _integer,
+}
 
+
+@cache
 def _by_name(name: str) -> Format:
     text = "".join(name.lower().split())
-    if match := re.fullmatch(r"bbfp(-?\d{1,4})_(-?\d{1,4})|bbfp\((-?\d{1,4}),(-?\d{1,4})\)", text):
-        return bbfp(*(int(group) for group in match.groups() if group))
-    if match := re.fullmatch(r"bfp(\d{1,4})", text):
-        return bfp(int(match[1]))
-    if text in MX_FORMATS:
-        return MX_FORMATS[text]
+    scaled = re.fullmatch(r"(.+)_s(\d{1,4})", text)
+    stem = scaled[1] if scaled else text
+    found = NAMED_FORMATS.get(stem)
+    for pattern, family in _FAMILIES.items():
+        if match := re.fullmatch(pattern, stem):
+            found = family(*map(int, match.groups()))
+    if found:
+        return _finer(found, int(scaled[2])) if scaled else found
+    close = get_close_matches(text[:40], [*NAMED_FORMATS, "bbfp4_2", "bfp5_s2", "int4", "e2m1"], 1)
     raise InputError(
-        f"unknown format {name!r}; use bbfpM_O or BBFP(M,O) with whole numbers M and O, bfpM, "
-        f"or one of {', '.join(MX_FORMATS)}"
+        f"unknown format {name!r}{f' (the nearest is {close[0]})' if close else ''}; use bbfpM_O "
+        "or BBFP(M,O) with whole numbers M and O, bfpM or eXmY, any of these with _sN for a finer "
+        f"scale, intN, or one of {', '.join(NAMED_FORMATS)}"
     )

@@ -1,5 +1,6 @@
 """Rows of small integers to and from bits, lane 0 lowest, and their `$readmemh` form."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blockspike.golden.formats import Format
-from blockspike.golden.tensor import BlockTensor, from_blocks
+from blockspike.golden.tensor import BlockTensor, from_block_rows, scales_shape
 from blockspike.support.errors import InputError
 
 _ROWS_AT_ONCE = 1 << 14  # bounds the one-byte-a-bit temporaries
@@ -67,30 +68,33 @@ def hex_lines(rows: NDArray[Any], lane_bits: int) -> str:
 
 
 def block_bits(fmt: Format) -> int:
-    return fmt.block_size * fmt.element_bits + fmt.exponent_bits
+    return fmt.block_size * fmt.element_bits + fmt.scale_bits
 
 
 def pack(tensor: BlockTensor) -> NDArray[np.uint8]:
-    """One row of bytes a block: its elements from bit 0 up, then its exponent."""
+    """One row of bytes a block: its elements from bit 0 up, then its scale field."""
     fmt = tensor.format
-    exponents = tensor.exponents.reshape(-1)
-    return pack_rows([(tensor.code_blocks(), fmt.element_bits), (exponents, fmt.exponent_bits)])
+    scales = tensor.scales.reshape(-1)
+    return pack_rows([(tensor.code_blocks(), fmt.element_bits), (scales, fmt.scale_bits)])
 
 
-def unpack(packed: NDArray[np.uint8], format: str | Format, shape: Sequence[int]) -> BlockTensor:
-    """The inverse of `pack`, for values of the given shape."""
+def unpack(
+    packed: NDArray[np.uint8],
+    format: str | Format,
+    shape: Sequence[int],
+    tensor_scale: float | None = None,
+) -> BlockTensor:
+    """The inverse of `pack`, for values of the given shape. The bytes hold no tensor scale."""
     fmt = Format.parse(format)
-    *leading, length = shape or (1,)
-    grid = (*leading, -(-length // fmt.block_size))
-    wanted = (int(np.prod(grid)), -(-block_bits(fmt) // 8))
+    wanted = (math.prod(scales_shape(tuple(shape), fmt)), -(-block_bits(fmt) // 8))
     if packed.shape != wanted:
         raise InputError(
             f"{fmt} values shaped {tuple(shape)} need {wanted[0]} blocks of {wanted[1]} bytes, "
             f"not {' of '.join(map(str, packed.shape))}"
         )
-    codes = unpack_rows(packed, 0, fmt.block_size, fmt.element_bits).astype(fmt.code_dtype)
-    exponents = unpack_rows(packed, fmt.block_size * fmt.element_bits, 1, fmt.exponent_bits)
-    return BlockTensor(fmt, from_blocks(codes, tuple(shape)), exponents.astype("u1").reshape(grid))
+    codes = unpack_rows(packed, 0, fmt.block_size, fmt.element_bits)
+    scales = unpack_rows(packed, fmt.block_size * fmt.element_bits, 1, fmt.scale_bits)
+    return from_block_rows(fmt, codes, scales, tuple(shape), tensor_scale or 1.0)
 
 
 _HEX_HEADER = "// blockspike blocks v1 format={} block_size={} exponent_bits={} shape={}"

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blockspike.golden.formats import Format
+from blockspike.golden.rows import Floats as Floats
+from blockspike.golden.rows import float_bits, narrowed, row_maxima
 from blockspike.support.errors import InputError
 
 ROUNDINGS = ("nearest-even", "truncate")
-
-Floats = NDArray[np.floating[Any]]
 
 
 def check_rounding(rounding: str) -> None:
@@ -21,49 +21,69 @@ def check_rounding(rounding: str) -> None:
         raise InputError(f"unknown rounding {rounding!r}; use {' or '.join(ROUNDINGS)}")
 
 
-def _bits(values: Floats) -> NDArray[Any]:
-    return values.view(f"i{values.itemsize}")
+def choose_scales(
+    magnitudes: Floats,
+    signs: Floats,
+    fmt: Format,
+    rounding: str,
+    rule: str,
+    offset: int = 0,
+    tensor_scale: Any = 1.0,
+) -> NDArray[np.int32]:
+    """Each block's scale field. A finite block that is too large gets one above `scale.nan`."""
+    peaks = row_maxima(magnitudes)
+    if rule != "search":
+        return _scales_for(peaks, fmt, rule, offset, tensor_scale)
+    best, *others = (
+        _scales_for(peaks, fmt, start, offset, tensor_scale)
+        for start in ("nearest", "ceil", "floor")
+    )
+    free = (peaks != 0) & (best < fmt.scale.nan)
+    others += [best + step for step in fmt.scale.neighbours()]
+
+    def squared_errors(fields: NDArray[np.int32]) -> NDArray[np.float64]:
+        exact = in_units(magnitudes, fields, fmt, tensor_scale)
+        exact -= np.abs(round_units(exact.copy(), signs, fmt, rounding))
+        exact *= 2.0**-fmt.magnitude_bits  # so that a wide element's square stays in range
+        errors: NDArray[np.float64] = np.einsum("ij,ij->i", exact, exact, dtype=float)
+        return errors * fmt.scale.values(fields) ** 2
+
+    least = squared_errors(best)
+    for fields in others:
+        fields = np.where(free, fields.clip(int(fmt.scale.two_level), fmt.scale.nan - 1), best)
+        errors = squared_errors(fields)
+        best, least = np.where(errors < least, fields, best), np.minimum(errors, least)
+    return best
 
 
-def _row_maxima(magnitudes: Floats) -> Floats:
-    # NumPy reduces short rows slowly. A sliding maximum over the flat bits is several times
-    # quicker, and bit order puts NaN above everything.
-    width = magnitudes.shape[1]
-    running = _bits(magnitudes).reshape(-1)
-    reach = width // 2
-    while reach:
-        running = np.maximum(running[:-reach], running[reach:])
-        reach //= 2
-    return running[::width].copy().view(magnitudes.dtype)
-
-
-def shared_exponents(magnitudes: Floats, fmt: Format, offset: int = 0) -> NDArray[np.int32]:
-    """Each block's exponent field. A finite block that is too large gets more than all ones."""
-    peaks = _row_maxima(magnitudes)
-    with np.errstate(invalid="ignore"):  # a signalling NaN
-        fields = np.frexp(peaks)[1] + np.int32(fmt.bias - 1 - fmt.headroom + offset)
-    fields = np.maximum(fields, 0) * (peaks != 0)
-    fields += fields >= fmt.nan_exponent
-    fields[~np.isfinite(peaks)] = fmt.nan_exponent
+def _scales_for(
+    peaks: NDArray[np.float64], fmt: Format, rule: str, offset: int, tensor_scale: Any
+) -> NDArray[np.int32]:
+    scale = fmt.scale
+    top = 2.0**fmt.magnitude_bits if rule == "floor" else float(fmt.largest)
+    with np.errstate(invalid="ignore", over="ignore", under="ignore"):
+        wanted = peaks / (top * 2.0 ** (-fmt.point - offset) * tensor_scale)
+        fields = scale.rounded(np.clip(wanted, 1e-300, 1e300), rule)
+    fields += fields >= scale.nan
+    # The tensor scale leaves a two-level scale no block too large, and its field 0 is worth zero.
+    np.clip(fields, int(scale.two_level), scale.nan + (-1 if scale.two_level else 1), out=fields)
+    fields *= peaks != 0
+    fields[~np.isfinite(peaks)] = scale.nan
     return fields
 
 
-def in_units(values: Floats, exponents: NDArray[Any], fmt: Format) -> Floats:
-    """`values` divided by their blocks' units; zeros in a NaN block."""
-    scaled = scale_rows(values, fmt.unit_bias - exponents.astype(np.int32))
-    scaled[exponents >= fmt.nan_exponent] = 0
+def in_units(values: Floats, scales: NDArray[Any], fmt: Format, tensor_scale: Any = 1.0) -> Floats:
+    """`values` divided by their blocks' units; zeros where a unit is NaN or zero.
+
+    The quotient rounds to the same element as the exact one: each threshold times the unit fits
+    the float type, and a correctly rounded division cannot then reach or cross that threshold.
+    """
+    units = fmt.units(scales, tensor_scale)
+    divisors = units[:, None] if fmt.scale.two_level else narrowed(units, values)
+    with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+        scaled: Floats = values / divisors
+    scaled[~(units > 0)] = 0
     return scaled
-
-
-def scale_rows(values: Floats, powers: NDArray[Any], out: Floats | None = None) -> Floats:
-    """Each row times 2^power, also where that factor is too large for the type."""
-    one = values.dtype.type(1)
-    first = np.minimum(powers, np.finfo(values.dtype).maxexp - 1)
-    with np.errstate(over="ignore", invalid="ignore"):
-        out = np.multiply(values, np.ldexp(one, first)[:, None], out=out)
-        if (first != powers).any():
-            out *= np.ldexp(one, powers - first)[:, None]
-    return out
 
 
 def round_magnitudes(
@@ -79,11 +99,13 @@ def round_magnitudes(
     limit = negative + real(fmt.largest) if fmt.twos_complement else real(fmt.largest)
     np.minimum(units, limit, out=units)
     steps: NDArray[Any] | None = None
-    bits, info = _bits(units), np.finfo(units.dtype)
+    bits, info = float_bits(units), np.finfo(units.dtype)
     if fmt.hidden_bit:
         first_normal = info.maxexp - 1 + fmt.mantissa_bits
         steps = np.maximum(bits >> info.nmant, first_normal) - first_normal
         bits -= steps << info.nmant
+        if not fmt.mantissa_bits:  # with no mantissa to be even, a tie goes to the even code
+            units[(units == 1.5) & (steps & 1 == 1)] = 1
     elif fmt.range_bits:
         steps = units >= (1 << fmt.mantissa_bits) - (0 if rounding == "truncate" else 0.5)
         bits -= steps * bits.dtype.type(fmt.range_step << info.nmant)
@@ -103,10 +125,30 @@ def encode_units(units: Floats, negative: NDArray[np.bool_], fmt: Format, roundi
     return codes + (negative & (codes != 0)) * code(1 << fmt.element_bits - 1)
 
 
+def round_units(magnitudes: Floats, signs: Floats, fmt: Format, rounding: str) -> Floats:
+    """The elements for `magnitudes` in units, signed as `signs` are. Overwrites `magnitudes`."""
+    rounded, steps = round_magnitudes(magnitudes, signs < 0, fmt, rounding)
+    # Integer arithmetic on the floats' bits is several times quicker than ldexp and copysign.
+    bits = float_bits(rounded)
+    if steps is not None:
+        bits += steps * bits.dtype.type(fmt.range_step << np.finfo(rounded.dtype).nmant)
+    bits |= float_bits(signs.astype(rounded.dtype, copy=False)) & np.iinfo(bits.dtype).min
+    return rounded
+
+
 def encode_blocks(
-    blocks: Floats, fmt: Format, rounding: str, offset: int = 0
+    blocks: Floats,
+    fmt: Format,
+    rounding: str,
+    offset: int = 0,
+    *,
+    scale_rule: str | None = None,
+    tensor_scale: float = 1.0,
 ) -> tuple[NDArray[Any], NDArray[np.int32]]:
-    """Codes and exponent fields, the latter as `shared_exponents` gives them."""
-    magnitudes = np.abs(blocks)
-    exponents = shared_exponents(magnitudes, fmt, offset)
-    return encode_units(in_units(magnitudes, exponents, fmt), blocks < 0, fmt, rounding), exponents
+    """Codes, and scale fields as `choose_scales` gives them. Each row depends on itself alone."""
+    if fmt.rotation:
+        blocks = fmt.rotation.of_blocks(blocks.reshape(-1, fmt.rotation.size)).reshape(blocks.shape)
+    magnitudes, rule = np.abs(blocks), fmt.scale_rule(scale_rule)
+    scales = choose_scales(magnitudes, blocks, fmt, rounding, rule, offset, tensor_scale)
+    units = in_units(magnitudes, scales, fmt, tensor_scale)
+    return encode_units(units, blocks < 0, fmt, rounding), scales

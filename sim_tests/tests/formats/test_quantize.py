@@ -52,7 +52,12 @@ def reference(block, m, o, rounding, bias):
 
 def assert_matches(blocks, m, o, rounding, exponent_bits):
     t = quantize(
-        blocks, name_of(m, o), rounding=rounding, block_size=4, exponent_bits=exponent_bits
+        blocks,
+        name_of(m, o),
+        rounding=rounding,
+        block_size=4,
+        exponent_bits=exponent_bits,
+        flush=True,
     )
     bias = 2 ** (exponent_bits - 1) - 1
     for block, codes, exponent, values in zip(
@@ -130,7 +135,7 @@ def test_blocks_stay_within_rows(shape):
     [
         ({"format": "bbfp4_7"}, "overlap"),
         ({"format": "bfp13"}, "2 to 12"),
-        ({"format": "int4"}, "unknown format"),
+        ({"format": "nf4"}, "unknown format"),
         ({"format": "mxfp4", "exponent_bits": 5}, "takes 8"),
         ({"block_size": 24}, "block holds"),
         ({"rounding": "up"}, "unknown rounding"),

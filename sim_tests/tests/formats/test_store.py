@@ -43,8 +43,8 @@ def test_another_version_is_refused(path, monkeypatch):
     [
         ({"codes": np.full(X.shape, 64, np.uint8)}, "codes"),
         ({"codes": X}, "codes"),
-        ({"exponents": np.full((5, 2), 32, np.uint8)}, "5 bits"),
-        ({"exponents": np.zeros((5, 1), np.uint8)}, "each block"),
+        ({"scales": np.full((5, 2), 32, np.uint8)}, "5 bits"),
+        ({"scales": np.zeros((5, 1), np.uint8)}, "each block"),
     ],
 )
 def test_impossible_blocks_are_refused(path, damage, message):
