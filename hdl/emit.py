@@ -11,8 +11,9 @@ from typing import Any
 from blockspike.golden.packing import hex_lines
 from blockspike.golden.spec import Spec
 from blockspike.hdl.ports import describe_ports, port_name
+from blockspike.hdl.ram import Ram
 from blockspike.hdl.unit import Unit
-from blockspike.hdl.verilog.modules import to_verilog
+from blockspike.hdl.verilog.modules import Definition, Printer
 from blockspike.support.files import atomic_path, digest
 
 MANIFEST_VERSION = 1
@@ -67,6 +68,7 @@ def module_name(unit: Unit[Any], spec: Spec) -> str:
 def emit(unit: Unit[Any], spec: Spec) -> Design:
     component = unit.component(spec)
     top, ports = module_name(unit, spec), describe_ports(component)
+    printed = Printer(component, top, port_name)
     memories, images = {}, {}
     for name, rows in unit.memories(spec).items():
         word = ports[f"{name}_response_data"]
@@ -81,10 +83,21 @@ def emit(unit: Unit[Any], spec: Spec) -> Design:
         "latency": spec.latency,
         **spec.facts(),
         "ports": ports,
+        "rams": _rams(printed.top),
         **({"memories": memories} if memories else {}),
     }
-    body = to_verilog(component, top, port_name)
-    return Design(_header(unit, manifest) + body, manifest, images)
+    return Design(_header(unit, manifest) + printed.text, manifest, images)
+
+
+def _rams(top: Definition) -> list[dict[str, Any]]:
+    """Each RAM module, with the paths of its instances below the top."""
+    rams: dict[str, dict[str, Any]] = {}
+    for path, part in top.walk():
+        if isinstance(ram := part.origin, Ram):
+            sizes = {"width": ram.width, "depth": ram.depth, "ports": ram.port_count}
+            entry = rams.setdefault(part.name, {"module": part.name, "instances": [], **sizes})
+            entry["instances"].append(path)
+    return list(rams.values())
 
 
 def _header(unit: Unit[Any], manifest: dict[str, Any]) -> str:

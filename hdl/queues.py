@@ -27,7 +27,7 @@ class Queue(wiring.Component):
         m.submodules.store = store = memory.Memory(shape=width, depth=self.depth, init=[])
         write = store.write_port()
         read = store.read_port(domain="sync" if self.registered else "comb")
-        full, holding, pop = Signal(), Signal(), Signal()
+        full, holding, pop = (Signal(name=name) for name in ("full", "holding", "pop"))
         push = named(m, "push", self.i.valid & self.i.ready)
         tail, next_tail = self._pointer(m, "tail", push)
         head, next_head = self._pointer(m, "head", pop)

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import Any, TypeVar
 
-from amaranth import Module
+from amaranth import Module, Signal
 from amaranth.lib import wiring
 
 T = TypeVar("T")
@@ -15,26 +15,31 @@ def unelaborated(part: T) -> T:
     return part
 
 
-class Originals(dict[Hashable, "Repeatable"]):
-    """The platform under which our Verilog printer elaborates: the first part of each kind."""
+class Printing:
+    """The platform under which our Verilog printer elaborates."""
 
 
 class Repeatable(wiring.Component):
     """A component that is the same hardware as any other of its class with an equal `key`.
 
-    For our printer only the first is built, and the rest become further instances of its module.
+    Our printer builds only the first, and makes the rest further instances of its module.
     Anywhere else it is an ordinary component. It must touch no signal outside its own ports.
     """
 
+    #: Whether its module is printed whole, even where some of its ports are not needed.
+    keeps_every_port = False
+
     def __init__(self, key: Hashable, ports: dict[str, Any]) -> None:
-        self._key: Any = (type(self), key)
-        self.original = self
+        self.kind: Any = (type(self), key)
         super().__init__(ports)
 
     def build(self) -> Module:
         raise NotImplementedError
 
     def elaborate(self, platform: Any) -> Module:
-        if isinstance(platform, Originals):
-            self.original = platform.setdefault(self._key, self)
-        return self.build() if self.original is self else Module()
+        if not isinstance(platform, Printing):
+            return self.build()
+        # From this one register the printer learns what is done to the part's clock and reset.
+        stand_in = Module()
+        stand_in.d.sync += Signal().eq(1)
+        return stand_in

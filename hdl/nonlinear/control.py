@@ -34,7 +34,7 @@ class Control(wiring.Component):
         spec, beat, out = self.spec, self.i.payload, self.o.payload
         Pipeline(m, self.i, self.o, 0)
         moves = named(m, "moves", self.i.valid & self.i.ready)
-        mid_row, refused = Signal(), Signal()
+        mid_row, refused = Signal(name="mid_row"), Signal(name="refused")
         with m.If(moves):
             m.d.sync += [mid_row.eq(~beat.last), refused.eq(out.tag.error & ~beat.last)]
 

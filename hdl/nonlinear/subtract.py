@@ -94,7 +94,7 @@ class Subtractor(Stage):
         return Cat(self._window(negated, SOFTMAX), low[-1], near & ~differ[0], near & differ[0])
 
     def _examine(self, m: Module) -> Any:
-        beat, found = self.i.payload, Signal(findings(self.spec))
+        beat, found = self.i.payload, Signal(findings(self.spec), name="found")
         values = list(beat["values"])
         invalid = (Float(x, FP16).field.all() & (x != MINUS_INFINITY) for x in values)
         m.d.comb += found.invalid.eq(Cat(invalid).any())

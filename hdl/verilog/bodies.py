@@ -1,123 +1,149 @@
-"""Prints a module's own logic: its assignments, its clocked block and its memories."""
+"""Prints the live part of a module's own logic: assignments, clocked blocks and memories."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import NamedTuple
 
-from amaranth.hdl import Shape, Value
+from blockspike.hdl.verilog.bits import Bits, join, ones, runs, whole
+from blockspike.hdl.verilog.circuits import Scope
+from blockspike.hdl.verilog.expressions import Expressions, Term
+from blockspike.hdl.verilog.graph import Choice, Memory, Net, Node, Step, Write, writes_in
+from blockspike.hdl.verilog.wires import Wire, Wires, bit_range, concatenation, literal
 
-from blockspike.hdl.verilog.expressions import Bits, Expressions, Literal
-from blockspike.hdl.verilog.scopes import Scope
-from blockspike.hdl.verilog.statements import Step, Write, continuous, lower, writes_in
+_ENTRIES_A_LINE = 4
 
 
-def bit_range(width: int) -> str:
-    return f"[{width - 1}:0] " if width > 1 else ""
+class _Target(NamedTuple):
+    net: Net
+    start: int
+    stop: int
+
+
+#: A line whose names are not yet known.
+Line = list[str | Term | _Target | Memory]
 
 
 class Body:
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
-        self._expressions = Expressions(scope.nets, scope.name_of, scope.names)
+    """Made in two steps, since names depend on what every module of the circuit reads."""
 
-    def print(self) -> None:
-        """Fill the scope's `body` and `declarations`."""
-        scope, statements = self._scope, self._scope.fragment.statements
-        wires = list(continuous(lower(statements.get("comb", ()), scope.nets)))
-        clocked = lower(statements.get("sync", ()), scope.nets)
-        self._expressions.count_uses(_values_in([*wires, *clocked]))
-        for write in wires:
-            self._add([f"assign {self._assignment(write, '=')}"])
-        if registers := list(dict.fromkeys(write.net for write in writes_in(clocked))):
-            lines = list(self._steps(clocked))
-            if held := [net for net in registers if not net.signal.reset_less]:
-                scope.resettable.update(held)
-                resets = [f"{scope.name_of(n)} <= {Literal(n.init, n.width)};" for n in held]
-                lines += _block(f"if ({self._text(scope.fragment.domains['sync'].rst)})", resets)
-            self._add(self._always(lines))
-        for name, memory in scope.memories:
-            self._add(self._memory(scope.names.claim(name), memory))
+    def __init__(self, scope: Scope, live: dict[Node, int]) -> None:
+        self._scope, self._live = scope, live
+        self.wires = Wires()
+        self.expressions = Expressions(self.wires, live)
+        self._memories = [memory for memory, _ in scope.memories if memory in live]
+        self._blocks = [
+            [["assign ", *line]] for write in scope.wires for line in self._write(write, " = ")
+        ]
+        for steps in (scope.clocked, *(steps for _, steps in scope.memories)):
+            if lines := self._steps(steps):
+                clock = self.expressions.refer(whole(scope.circuit.nets.clock), "")
+                self._blocks.append([[""], *_block(["always @(posedge ", clock, ")"], lines)])
 
-    def _add(self, lines: list[str]) -> None:
-        for name, width, text in self._expressions.new_wires:
-            self._scope.body.append(f"wire {bit_range(width)}{name} = {text};")
-        self._expressions.new_wires.clear()
-        self._scope.body += lines
+    def declare_memories(self) -> Iterator[str]:
+        """In the shapes from which synthesis tools infer a RAM or a ROM."""
+        for memory in self._memories:
+            name = self.expressions.memory_names[memory] = self.wires.names.claim(memory.name)
+            if memory.writes:
+                width = self._live[memory].bit_count()
+                yield f"reg {bit_range(0, width)}{name} [0:{memory.depth - 1}];"
+            else:
+                yield from self._table(name, memory)
 
-    def _text(self, value: Value) -> str:
-        return self._expressions.text(value, len(value) or 1).text
+    def lines(self) -> Iterator[str]:
+        for block in self._blocks:
+            texts = ["".join(map(self._text, line)) for line in block]
+            yield from self.take_new_lines()
+            yield from texts
 
-    def _assignment(self, write: Write, operator: str) -> str:
-        name = self._expressions.context = self._scope.drive(write.net, clocked=operator == "<=")
-        value = self._expressions.text(write.value, write.stop - write.start, write.offset)
-        return f"{Bits(name, write.net.width, write.start, write.stop)} {operator} {value.text};"
+    def take_new_lines(self) -> list[str]:
+        lines, self.expressions.new_lines = self.expressions.new_lines, []
+        return lines
 
-    def _always(self, lines: list[str]) -> list[str]:
-        clock = self._text(self._scope.fragment.domains["sync"].clk)
-        return _block(f"always @(posedge {clock})", lines)
+    def _text(self, part: str | Term | _Target | Memory) -> str:
+        if isinstance(part, Term):
+            return self.expressions.text(part).text
+        if isinstance(part, _Target):
+            return concatenation(self.wires.selects(*part))
+        return part if isinstance(part, str) else self.expressions.memory_names[part]
 
-    def _steps(self, steps: Sequence[Step]) -> Iterator[str]:
+    def _table(self, name: str, memory: Memory) -> Iterator[str]:
+        """A function, since a chip cannot start with contents in a memory."""
+        columns = self._live[memory]
+        width, digits = columns.bit_count(), max((memory.depth - 1).bit_length(), 1)
+        entries = []
+        for address, word in enumerate(memory.contents):
+            kept = sum(
+                (word & ones(start, stop)) >> start << _place(columns, start)
+                for start, stop in runs(columns)
+            )
+            entries.append(f"{digits}'d{address}: {name} = {literal(kept, width)};")
+        if memory.depth < 1 << digits:
+            entries.append(f"default: {name} = {literal(0, width)};")
+        index = self.wires.names.claim(f"{name}_index")
+        yield f"function {bit_range(0, width)}{name}(input {bit_range(0, digits)}{index});"
+        yield f"  case ({index})"
+        step = _ENTRIES_A_LINE - (len(entries[-1]) > 22)
+        yield from ("    " + " ".join(entries[k : k + step]) for k in range(0, len(entries), step))
+        yield from ("  endcase", "endfunction")
+
+    def _refer(self, bits: Bits, write: Write) -> Term:
+        target = write.target
+        if not isinstance(target, Net):
+            return self.expressions.refer(bits, target.name)
+        names = target.enumeration if bits.width == target.width else None
+        return self.expressions.refer(bits, self._scope.name_for(target), names)
+
+    def _write(self, write: Write, operator: str) -> Iterator[Line]:
+        target, live = write.target, self._live.get(write.target, 0)
+        spans = list(runs(live & write.mask))
+        values = [write.value.window(a - write.start, b - write.start) for a, b in spans]
+        if isinstance(target, Net):
+            for span, value in zip(spans, values, strict=True):
+                yield [_Target(target, *span), operator, self._refer(value, write), ";"]
+        elif spans:  # a memory's words hold only their live bits
+            assert isinstance(target, Memory) and write.address
+            word, start = join(values), _place(live, spans[0][0])
+            part = Wire("", 0, live.bit_count()).select(start, start + word.width)
+            address = self._refer(write.address, write)
+            yield [target, "[", address, f"]{part}{operator}", self._refer(word, write), ";"]
+
+    def _steps(self, steps: Sequence[Step]) -> list[Line]:
+        lines: list[Line] = []
         for step in steps:
-            if isinstance(step, Write):
-                yield self._assignment(step, "<=")
+            lines += self._write(step, " <= ") if isinstance(step, Write) else self._choice(step)
+        return lines
+
+    def _choice(self, choice: Choice) -> list[Line]:
+        arms = [(arm, self._steps(arm.body)) for arm in choice.arms]
+        while arms and not arms[-1][1]:
+            arms.pop()
+        if not arms:
+            return []
+        if choice.exclusive and arms[-1][0].condition:
+            arms = [(arm, body) for arm, body in arms if body]
+        context = f"{next(writes_in(arms[-1][0].body)).target.name}_condition"
+        lines: list[Line] = []
+        for arm, body in reversed(arms):
+            if not arm.condition:
+                lines = [
+                    ["else ", *line] if not k else line for k, line in enumerate(_block([], body))
+                ]
+                rest = body
                 continue
-            arms = list(step.arms)
-            while arms and not any(writes_in(arms[-1][2])):
-                arms.pop()
-            for index, (_, condition, body) in enumerate(arms):
-                self._expressions.context = "condition"
-                test = "" if condition is None else f"if ({self._text(condition)})"
-                yield from _block(
-                    f"else {test}".strip() if index else test, list(self._steps(body))
-                )
-                if condition is None:
-                    break
-
-    def _memory(self, name: str, memory: Any) -> list[str]:
-        """In the shape from which synthesis tools infer a RAM or ROM. A RAM starts undefined."""
-        scope, data, text = self._scope, memory._data, self._text
-        width, contents = Shape.cast(data._shape).width, data._init._raw
-        scope.declarations.append(f"reg {bit_range(width)}{name} [0:{data._depth - 1}];")
-        lines, clocked = [], []
-        if any(contents) or not memory._write_ports:
-            words = [f"{name}[{k}] = {Literal(word, width)};" for k, word in enumerate(contents)]
-            lines += ["initial begin", "  " + " ".join(words), "end"]
-        for port in memory._write_ports:
-            for enable, span in _lanes(port):
-                part = Bits(f"{name}[{text(port._addr)}]", width, span.start, span.stop)
-                clocked.append(f"if ({text(enable)}) {part} <= {text(port._data[span])};")
-        for port in memory._read_ports:
-            for net in scope.nets.of(port._data):
-                scope.drive(net, clocked=port._domain != "comb")
-            target, word = text(port._data), f"{name}[{text(port._addr)}]"
-            if port._domain == "comb":
-                lines.append(f"assign {target} = {word};")
-                continue
-            reads = [f"{target} <= {word};"]
-            for writer in (memory._write_ports[index] for index in port._transparent_for):
-                same = text(writer._addr == port._addr)
-                for enable, span in _lanes(writer):
-                    forward = f"{text(port._data[span])} <= {text(writer._data[span])};"
-                    reads.append(f"if ({text(enable)} && {same}) {forward}")
-            clocked += _block(f"if ({text(port._en)})", reads)
-        return lines + (self._always(clocked) if clocked else [])
+            test = self.expressions.refer(arm.condition, context)
+            if body:
+                rest = [*_block(["if (", test, ")"], body), *lines]
+            else:
+                rest = _block(["if (!(", test, "))"], rest)
+            lines = [["else ", *rest[0]], *rest[1:]]
+        return rest
 
 
-def _lanes(write_port: Any) -> list[tuple[Value, slice]]:
-    step = write_port._granularity
-    return [(en, slice(k * step, (k + 1) * step)) for k, en in enumerate(write_port._en)]
+def _place(columns: int, bit: int) -> int:
+    return (columns & ones(0, bit)).bit_count()
 
 
-def _values_in(steps: Sequence[Step]) -> Iterator[Value]:
-    for step in steps:
-        if isinstance(step, Write):
-            yield step.value
-        else:
-            for _, condition, body in step.arms:
-                yield from () if condition is None else (condition,)
-                yield from _values_in(body)
-
-
-def _block(head: str, lines: list[str]) -> list[str]:
-    if len(lines) == 1 and not lines[0].startswith("if "):
-        return [f"{head} {lines[0]}".lstrip()]
-    return [f"{head} begin".lstrip(), *(f"  {line}" for line in lines), "end"]
+def _block(head: Line, lines: list[Line]) -> list[Line]:
+    space = " " * bool(head)
+    if len(lines) == 1 and lines[0][0] not in ("if (", "if (!("):
+        return [[*head, space, *lines[0]]]
+    return [[*head, f"{space}begin"], *(["  ", *line] for line in lines), ["end"]]

@@ -1,23 +1,24 @@
-"""Prints Amaranth values as Verilog expressions.
+"""Prints bits as Verilog expressions.
 
 Every operand is printed at exactly the width of its operator and every expression is unsigned,
 so Verilog's rules for widths and signs never come into play.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from dataclasses import dataclass
+from heapq import heappop, heappush
 from itertools import groupby
-from operator import ge, gt, le, lt
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from amaranth.hdl import Const, Signal, Value, _ast
+from blockspike.hdl.verilog.bits import Bits, Piece, constant, ones, runs
+from blockspike.hdl.verilog.graph import BITWISE, Enumeration, Memory, Net, Node, Operation
+from blockspike.hdl.verilog.logic import enumeration_of
+from blockspike.hdl.verilog.wires import Wires, concatenation
 
-from blockspike.hdl.verilog.nets import Namespace, Net, Nets
-from blockspike.hdl.verilog.statements import parts_within, selection_as_muxes
-
-_BITWISE = ("&", "|", "^")
-_ORDERINGS = {"<": lt, "<=": le, ">": gt, ">=": ge}
-_REDUCTIONS = {"b": "|", "r|": "|", "r&": "&", "r^": "^"}
+_MOST_PARTS = 16  # logic that is read in more separate parts gets a wire
+#: What a wire of an operation's own is called, after the signal that it leads to.
+_NOUNS = {"?": "choice", "+": "sum", "-": "difference", "*": "product", "read": "word"}
+_NOUNS |= dict.fromkeys(("<<", ">>"), "shifted")
 
 
 class Text(NamedTuple):
@@ -29,215 +30,156 @@ class Text(NamedTuple):
         return self.text if self.operator in ("", chain) else f"({self.text})"
 
 
-class Bits(NamedTuple):
-    """Some bits of a named wire."""
+@dataclass(eq=False)
+class _Use:
+    """One place where some bits of an operation are read."""
 
-    name: str
-    size: int
-    start: int
-    stop: int
-
-    def __str__(self) -> str:
-        if self.stop - self.start == self.size:
-            return self.name
-        top = self.stop - 1
-        return f"{self.name}[{top}]" if top == self.start else f"{self.name}[{top}:{self.start}]"
+    piece: Piece
+    context: str
+    enumeration: Enumeration | None
+    #: Set if the operation is written out here.
+    operands: list["Term"] | None = None
 
 
-class Literal(NamedTuple):
-    value: int
-    width: int
+class Term(NamedTuple):
+    """Bits that will be printed."""
 
-    def __str__(self) -> str:
-        value = self.value % (1 << self.width)
-        return f"{self.width}'d{value}" if value < 256 else f"{self.width}'h{value:x}"
-
-
-Piece = Text | Bits | Literal
+    parts: list[Piece | _Use]
+    enumeration: Enumeration | None
 
 
 class Expressions:
-    """The expressions of one module. A subexpression that is used twice gets a wire."""
+    """The expressions of one module: `refer` to each, `plan`, and then ask for their `text`."""
 
-    def __init__(self, nets: Nets, name_of: Callable[[Net], str], names: Namespace) -> None:
-        self._nets, self._name_of, self._names = nets, name_of, names
-        self._uses: Counter[int] = Counter()
-        self._muxes: dict[int, Value] = {}
-        self._wires: dict[int, str] = {}
-        #: Name, width and expression of each extra wire, since they were last taken.
-        self.new_wires: list[tuple[str, int, str]] = []
-        #: What the extra wires are named after.
-        self.context = ""
+    def __init__(self, wires: Wires, live: dict[Node, int]) -> None:
+        self._wires, self._live = wires, live
+        self._uses: dict[Operation, list[_Use]] = {}
+        self._unplanned: list[tuple[int, Operation]] = []
+        #: Operations that get wires: the operands of each run of bits.
+        self._shared: dict[Operation, dict[tuple[int, int], list[Term]]] = {}
+        #: The bits of each net that are read.
+        self.reads: defaultdict[Net, int] = defaultdict(int)
+        self.memory_names: dict[Memory, str] = {}
+        #: The lines that define operations' wires, since they were last taken.
+        self.new_lines: list[str] = []
+        #: Bits that Verilog computes only on the way to others, such as the low bits of a sum.
+        self.spare: list[str] = []
 
-    def count_uses(self, roots: Iterable[Value]) -> None:
-        pending = list(roots)
-        while pending:
-            value = self._simplified(pending.pop())
-            self._uses[id(value)] += 1
-            if self._uses[id(value)] == 1 or not _is_logic(value):
-                pending += _operands(value)
+    def refer(self, bits: Bits, context: str, enumeration: Enumeration | None = None) -> Term:
+        parts: list[Piece | _Use] = []
+        enumeration = enumeration if len(bits.pieces) == 1 else None
+        for piece in bits.pieces or constant(0, 1).pieces:
+            if isinstance(piece.source, Operation):
+                if piece.source not in self._uses:
+                    self._uses[piece.source] = []
+                    heappush(self._unplanned, (-piece.source.serial, piece.source))
+                parts.append(use := _Use(piece, context, enumeration))
+                self._uses[piece.source].append(use)
+                continue
+            if piece.source:
+                self.reads[piece.source] |= ones(piece.start, piece.stop)
+            parts.append(piece)
+        return Term(parts, enumeration)
 
-    def text(self, value: Value, width: int, start: int = 0) -> Text:
-        """`width` bits of `value` from `start`, extended as its sign requires."""
-        return _joined(self._pieces(value, start, width))
-
-    def _simplified(self, value: Value) -> Value:
-        if _is_mux(value) or not isinstance(value, _ast.SwitchValue | _ast.Part):
-            return value
-        if id(value) not in self._muxes:
-            if isinstance(value, _ast.Part) and value.stride == 1:
-                chosen = value.value >> value.offset
+    def plan(self) -> None:
+        """Decide which operations get wires. Readers come first, so each one's uses are known."""
+        while self._unplanned:
+            operation = heappop(self._unplanned)[1]
+            uses = self._uses[operation]
+            if self._is_written_out(operation, uses):
+                for use in uses:
+                    use.operands = self._operands(operation, use.piece.start, use.piece.stop, use)
+                continue
+            spans = list(runs(self._computed(operation)))
+            if operation.memory:  # one read gives every run
+                address = self._operands(operation, 0, 0, uses[0])
+                self._shared[operation] = dict.fromkeys(spans, address)
             else:
-                chosen = selection_as_muxes(value)
-            exact = (chosen | Const(0, len(value)) if len(chosen) < len(value) else chosen)[
-                : len(value)
-            ]
-            self._muxes[id(value)] = exact.as_signed() if value.shape().signed else exact
-        return self._muxes[id(value)]
+                self._shared[operation] = {s: self._operands(operation, *s, uses[0]) for s in spans}
 
-    def _pieces(self, value: Any, start: int, width: int) -> list[Piece]:
-        value = self._simplified(value)
-        if isinstance(value, Const):
-            return [Literal(value.value >> start, width)]
-        size, signed = len(value), value.shape().signed
-        shared = self._uses[id(value)] > 1 or id(value) in self._wires
-        inline = _is_logic(value) and start == 0 and size > 0 and not shared
-        if inline and (width <= size or _can_widen(value)) and not _needs_all_bits(value, width):
-            return [self._logic(value, width)]
-        inside = max(min(width, size - start), 0)
-        if inside == width:
-            return self._own_bits(value, start, start + width)
-        if not signed:
-            body = self._pieces(value, start, inside) if inside else []
-            return [*body, Literal(0, width - inside)]
-        sign = _joined(self._own_bits(value, size - 1, size))
-        body = self._own_bits(value, start, start + inside) if inside else []
-        return [*body, *[sign] * (width - inside)]
+    def _computed(self, operation: Operation) -> int:
+        if operation.memory:
+            return self._live[operation.memory]
+        mask = self._live[operation]
+        return mask if operation.operator in BITWISE else ones(*operation.span(mask))
 
-    def _own_bits(self, value: Any, start: int, stop: int) -> list[Piece]:
-        if isinstance(value, Signal):
-            covering = self._nets.covering(value, start, stop)
-            return [Bits(self._name_of(net), net.width, low, high) for net, low, high in covering]
-        if isinstance(value, _ast.Slice):
-            return self._pieces(value.value, value.start + start, stop - start)
-        if isinstance(value, _ast.Concat):
-            parts = parts_within(value, start, stop)
-            return [p for part, low, high, _ in parts for p in self._pieces(part, low, high - low)]
-        if not _is_logic(value):  # a change of signedness
-            return self._pieces(value.operands[0], start, stop - start)
-        if id(value) not in self._wires:
-            text = self._logic(value, len(value)).text
-            self._wires[id(value)] = self._names.claim(f"{self.context}_t")
-            self.new_wires.append((self._wires[id(value)], len(value), text))
-        return [Bits(self._wires[id(value)], len(value), start, stop)]
-
-    def _logic(self, value: Any, width: int) -> Text:
-        if _is_mux(value):
-            (_, low), (_, high) = value.cases
-            select = self._reduced("|", value.test).within()
-            high_text, low_text = self.text(high, width), self.text(low, width)
-            return Text(f"{select} ? {high_text.within()} : {low_text.within('?')}", "?")
-        operator, operands = value.operator, value.operands
-        if operator in _REDUCTIONS:
-            return self._reduced(_REDUCTIONS[operator], operands[0])
-        if len(operands) == 1:
-            operand = self.text(operands[0], width)
-            if operand.text[0] in "~-":
-                operand = Text(f"({operand.text})")
-            return Text(operator + operand.within(), "" if operator == "~" else "negation")
-        left, right = operands
-        if operator in ("<<", ">>"):
-            shifted, amount = self.text(left, width), self.text(right, len(right) or 1).within()
-            if operator == ">>" and left.shape().signed:
-                return Text(f"$unsigned($signed({shifted.text}) >>> {amount})")
-            return Text(f"{shifted.within()} {operator} {amount}", operator)
-        if operator in ("//", "%"):
-            raise NotImplementedError("build division from its parts")
-        signed = left.shape().signed or right.shape().signed
-        if operator in _ORDERINGS:  # linters object to a comparison that can go only one way
-            outcomes = {_ORDERINGS[operator](x, y) for x in _ends(left) for y in _ends(right)}
-            if len(outcomes) == 1:
-                return Text(str(Literal(outcomes.pop(), 1)))
-        if operator in ("==", "!=", *_ORDERINGS):
-            width = max(len(left | right), 1)
-        a, b = self.text(left, width), self.text(right, width)
-        if signed and operator in ("*", *_ORDERINGS):
-            text = f"$signed({a.text}) {operator} $signed({b.text})"
-            return Text(f"$unsigned({text})") if operator == "*" else Text(text, operator)
-        chain = operator if operator in (*_BITWISE, "+") else ""
-        return Text(f"{a.within(chain)} {operator} {b.within()}", operator)
-
-    def _reduced(self, operator: str, value: Value) -> Text:
-        if len(value) == 0:
-            return Text(str(Literal(operator == "&", 1)))
-        operand = self.text(value, len(value))
-        if len(value) == 1:
-            return operand
-        inner = f"({operand.text})" if operand.text[0] == "~" else operand.within()
-        return Text(operator + inner, "reduction")
-
-
-def _ends(value: Any) -> tuple[int, ...]:
-    """The least and the greatest that a value can be."""
-    if isinstance(value, Const):
-        return (value.value,)
-    span = 1 << len(value)
-    return (-span // 2, span // 2 - 1) if value.shape().signed else (0, span - 1)
-
-
-def _is_mux(value: Any) -> bool:
-    if not isinstance(value, _ast.SwitchValue) or len(value.cases) != 2:
-        return False
-    return value.cases[0][0] == ("0" * len(value.test),) and value.cases[1][0] is None
-
-
-def _is_logic(value: Any) -> bool:
-    """Whether the value computes something, as opposed to rearranging bits."""
-    if isinstance(value, _ast.Operator):
-        return value.operator not in ("u", "s")
-    return isinstance(value, _ast.SwitchValue)
-
-
-def _can_widen(value: Any) -> bool:
-    """Whether extending the operands extends the result."""
-    if _is_mux(value):
-        return value.shape().signed
-    return value.operator in ("+", "-", "*", "<<")
-
-
-def _needs_all_bits(value: Any, width: int) -> bool:
-    return not _is_mux(value) and value.operator == ">>" and width < len(value)
-
-
-def _operands(value: Any) -> list[Value]:
-    if isinstance(value, _ast.Operator):
-        return list(value.operands)
-    if isinstance(value, _ast.Slice):
-        return [value.value]
-    if isinstance(value, _ast.Concat):
-        return list(value.parts)
-    if isinstance(value, _ast.SwitchValue):
-        return [value.test, *(case for _, case in value.cases)]
-    return []
-
-
-def _joined(pieces: list[Piece]) -> Text:
-    """A concatenation, given lowest piece first, with neighbours merged and repeats counted."""
-    merged: list[Piece] = []
-    for piece in pieces:
-        last = merged[-1] if merged else None
-        if isinstance(last, Literal) and isinstance(piece, Literal):
-            low = last.value % (1 << last.width)
-            merged[-1] = Literal(low | piece.value << last.width, last.width + piece.width)
-        elif (
-            isinstance(last, Bits)
-            and isinstance(piece, Bits)
-            and (last.name, last.stop) == (piece.name, piece.start)
+    def _is_written_out(self, operation: Operation, uses: list[_Use]) -> bool:
+        if operation.operator in ("~", "==", "!=", "x") and all(
+            len(bits.pieces) == 1 and not isinstance(bits.pieces[0].source, Operation)
+            for bits in operation.operands
         ):
-            merged[-1] = last._replace(stop=piece.stop)
+            return True
+        masks = [ones(use.piece.start, use.piece.stop) for use in uses]
+        if operation.operator in BITWISE:  # masks add up to their union only if none overlap
+            return len(uses) <= _MOST_PARTS and sum(masks) == self._live[operation]
+        return masks == [self._computed(operation)]
+
+    def _operands(self, operation: Operation, start: int, stop: int, use: _Use) -> list[Term]:
+        names = None
+        if operation.operator in ("==", "!="):
+            names = next(filter(None, map(enumeration_of, operation.operands)), None)
+        elif operation.operator == "?" and stop - start == operation.width:
+            names = use.enumeration
+        return [
+            self.refer(bits.window(start, stop), use.context, names)
+            if operation.is_aligned(index)
+            else self.refer(bits, use.context, None if operation.operator == "?" else names)
+            for index, bits in enumerate(operation.operands)
+        ]
+
+    def text(self, term: Term) -> Text:
+        texts: list[Text] = []
+        for part in term.parts:
+            piece = part.piece if isinstance(part, _Use) else part
+            if piece.source is None:
+                texts.append(Text(self._wires.constant(piece.start, piece.width, term.enumeration)))
+                continue
+            if isinstance(part, _Use) and part.operands is not None:
+                once = [self._operation(piece.source, part.operands, piece.stop - piece.start)]
+            else:
+                if piece.source not in self._wires.of:
+                    self._define(piece.source)
+                once = list(map(Text, self._wires.selects(piece.source, piece.start, piece.stop)))
+            texts += once * piece.width if piece.repeated else once
+        if len(texts) == 1:
+            return texts[0]
+        repeats = ((text, len(list(run))) for (text, _), run in groupby(texts))
+        return Text(concatenation(text if n == 1 else f"{{{n}{{{text}}}}}" for text, n in repeats))
+
+    def _define(self, operation: Operation) -> None:
+        shared = self._shared[operation]
+        texts = [self._operation(operation, terms, b - a).text for (a, b), terms in shared.items()]
+        noun = _NOUNS.get(operation.operator.split()[-1], "term")
+        wires = self._wires.add(operation, f"{self._uses[operation][0].context}_{noun}", shared)
+        if operation.memory and len(wires) > 1:
+            self.new_lines += [f"wire {wire.declared};" for wire in wires]
+            self.new_lines.append(f"assign {concatenation(w.name for w in wires)} = {texts[0]};")
         else:
-            merged.append(piece)
-    texts = [piece if isinstance(piece, Text) else Text(str(piece)) for piece in reversed(merged)]
-    runs = [(text, len(list(run))) for text, run in groupby(texts)]
-    parts = [text if n == 1 else Text(f"{{{n}{{{text.text}}}}}") for text, n in runs]
-    return parts[0] if len(parts) == 1 else Text("{" + ", ".join(p.text for p in parts) + "}")
+            self.new_lines += [
+                f"wire {w.declared} = {t};" for w, t in zip(wires, texts, strict=True)
+            ]
+        for span in runs(self._computed(operation) & ~self._live[operation]):
+            self.spare += self._wires.selects(operation, *span)
+
+    def _operation(self, operation: Operation, terms: list[Term], width: int) -> Text:
+        operator, operands = operation.operator, [self.text(term) for term in terms]
+        if operator == "x":
+            return Text(f"{width}'bx")
+        if operation.memory:
+            brackets = "[{}]" if operation.memory.writes else "({})"
+            return Text(self.memory_names[operation.memory] + brackets.format(operands[0].text))
+        if operator == "?":
+            select, high, low = operands
+            return Text(f"{select.within()} ? {high.within()} : {low.within('?')}", "?")
+        if len(operands) == 1:
+            inner = f"({operands[0].text})" if operands[0].text[0] == "~" else operands[0].within()
+            symbol = "-" if operator == "negate" else operator[-1]
+            return Text(symbol + inner, "" if operator == "~" else operator)
+        a, b = operands
+        if operator == "signed >>":
+            return Text(f"$unsigned($signed({a.text}) >>> {b.within()})")
+        if operator.startswith("signed"):
+            text = f"$signed({a.text}) {operator.split()[1]} $signed({b.text})"
+            return Text(f"$unsigned({text})") if operator == "signed *" else Text(text, operator)
+        chain = operator if operator in ("&", "|", "^", "+") else ""
+        return Text(f"{a.within(chain)} {operator} {b.within()}", operator)

@@ -1,120 +1,233 @@
-"""Prints a whole design: one Verilog module for each distinct Amaranth module."""
+"""Prints a whole design: one Verilog module for each distinct part."""
 
-import re
-import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, NamedTuple
 
-from amaranth.hdl import Fragment, Value
 from amaranth.lib import wiring
 
-from blockspike.hdl.repeats import Originals, Repeatable
-from blockspike.hdl.verilog.bodies import Body, bit_range
-from blockspike.hdl.verilog.expressions import Literal
-from blockspike.hdl.verilog.nets import Namespace, Net, Nets
-from blockspike.hdl.verilog.scopes import OUTSIDE, Scope, route
+from blockspike.hdl.verilog import comments
+from blockspike.hdl.verilog.bits import Bits, runs
+from blockspike.hdl.verilog.bodies import Body
+from blockspike.hdl.verilog.circuits import Circuit, Library, Scope
+from blockspike.hdl.verilog.comments import LINE, comment
+from blockspike.hdl.verilog.expressions import Term
+from blockspike.hdl.verilog.graph import Instance, Net
+from blockspike.hdl.verilog.names import Namespace
+from blockspike.hdl.verilog.routing import Routes
+from blockspike.hdl.verilog.wires import Wire, bit_range, concatenation, literal
 
-_LINE = 100
+
+class Port(NamedTuple):
+    net: Net
+    wire: Wire
+    is_input: bool
 
 
-def to_verilog(component: wiring.Component, top: str, port_name: Callable[[str], str] = str) -> str:
+@dataclass
+class Definition:
+    """One Verilog module."""
+
+    name: str
+    origin: Any
+    ports: list[Port]
+    #: The name and the module of each of its instances.
+    parts: list[tuple[str, "Definition"]] = field(default_factory=list)
+
+    def walk(self, prefix: str = "") -> Iterator[tuple[str, "Definition"]]:
+        """Every instance below it, with its dotted path."""
+        for name, part in self.parts:
+            yield prefix + name, part
+            yield from part.walk(f"{prefix}{name}.")
+
+
+class Printer:
     """The component as module `top`, and its parts as modules whose names begin with it.
 
     `port_name` maps a port's default name, such as `i_valid`, to the one it gets.
     """
-    signals = [Value.cast(value) for _, _, value in component.signature.flatten(component)]
-    fragment = Fragment.get(component, Originals()).prepare(ports=signals).fragment
-    nets = Nets()
-    root = Scope(fragment, None, top, nets)
-    for net, is_input in root.interface():
-        root.name_of(net, port_name(root.default_name(net)))
-        root.directions[net] = "input" if is_input else "output"
-        net.driver = OUTSIDE if is_input else None
-    for scope in root.walk():
-        Body(scope).print()
-        if isinstance(scope.origin, Repeatable) and scope is not root:
-            _connect_every_port(scope)
-    for net in nets:
-        if net.users and (holder := route(net)) and net.driver is None:
-            name = holder.drive(net, clocked=False)
-            holder.body.append(f"assign {name} = {Literal(net.init, net.width)};")
-    definitions = _Definitions(root)
-    definitions.name_of(root)
-    return "\n".join(reversed(definitions.texts))
+
+    def __init__(
+        self, component: wiring.Component, top: str, port_name: Callable[[str], str] = str
+    ) -> None:
+        self.port_name, self._top, self._kinds = port_name, top, Namespace()
+        self._names: dict[tuple[str, str], str] = {}
+        self._repeated: dict[tuple[Circuit, int], Definition] = {}
+        self.circuit = Circuit(component, Library())
+        self.top = _Variant(self, self.circuit, -1).definition
+        self.text = "\n".join(
+            f"{head}module {name} {body}" for (head, body), name in reversed(self._names.items())
+        )
+
+    def repeated(self, circuit: Circuit, outputs: int) -> Definition:
+        """A repeated part, with only the logic for these bits of its outputs."""
+        if circuit.keeps_every_port:
+            outputs = -1
+        if (circuit, outputs) not in self._repeated:
+            self._repeated[circuit, outputs] = _Variant(self, circuit, outputs).definition
+        return self._repeated[circuit, outputs]
+
+    def name_module(self, scope: Scope, body: str) -> str:
+        """Modules with the same text are one. Others of a kind are told apart by their use."""
+        head = "".join(f"{line}\n" for line in comment(comments.summary(scope)))
+        if scope is self.circuit.root:
+            self._names[head, body] = self._top
+        elif (head, body) not in self._names:
+            kind = getattr(scope.origin, "module_name", None) or comments.kind_of(scope)
+            if f"{self._top}__{kind}" in self._names.values():
+                uses = (part.name.rstrip("0123456789_") for part in reversed(scope.path))
+                kind = next((f"{use}_{kind}" for use in uses if use not in kind), kind)
+            self._names[head, body] = f"{self._top}__{self._kinds.claim(kind).rstrip('_')}"
+        return self._names[head, body]
 
 
-def _connect_every_port(scope: Scope) -> None:
-    """Instances of one module must agree on its ports, whichever of them each one needs."""
-    for net, is_input in scope.interface():
-        scope.name_of(net)
-        scope.path[-2].name_of(net)
-        if not is_input and scope.origin.original is not scope.origin:
-            net.driver = scope
+def to_verilog(component: wiring.Component, top: str, port_name: Callable[[str], str] = str) -> str:
+    return Printer(component, top, port_name).text
 
 
-class _Definitions:
-    """The text of each distinct module, parts first."""
+class _Variant:
+    """The modules of a circuit, cut down to what some bits of its outputs need."""
 
-    def __init__(self, root: Scope) -> None:
-        self.texts: list[str] = []
-        self._top, self._kinds = root.instance_name, Namespace()
-        self._by_body: dict[tuple[str, str], str] = {}
-        self._by_scope: dict[Scope, str] = {}
-        self._by_origin = {id(scope.origin): scope for scope in root.walk()}
+    def __init__(self, printer: Printer, circuit: Circuit, outputs: int) -> None:
+        self._printer, self._circuit = printer, circuit
+        self._live, self._routes = circuit.live(outputs), Routes()
+        self._bodies = {scope: Body(scope, self._live) for scope in circuit.root.walk()}
+        self._links: dict[Instance, tuple[Definition, list[Term]]] = {}
+        for net, mask in circuit.outputs.sources(outputs):
+            self._routes.add(net, mask, ())
+        if circuit is printer.circuit or circuit.keeps_every_port:
+            streams = any(member.path[1:] for member in circuit.root.members)
+            for net, mask in circuit.inputs.sources():
+                if net.signal is not None or streams or net in self._live:
+                    self._routes.add(net, mask, circuit.root.path)
+        for scope, body in self._bodies.items():
+            for instance in scope.instances:
+                if instance in self._live:
+                    self._link(scope, instance)
+            body.expressions.plan()
+            for net, mask in body.expressions.reads.items():
+                self._routes.add(net, mask, scope.path)
+        self.definition = self._define(circuit.root)
 
-    def name_of(self, scope: Scope) -> str:
-        if scope not in self._by_scope:
-            comment, body = key = _comment(scope), self._body(scope)
-            if key not in self._by_body:
-                part = f"__{self._kinds.claim(_kind(scope))}" if scope.path[1:] else ""
-                self._by_body[key] = self._top + part
-                self.texts.append(f"{comment}module {self._by_body[key]} {body}")
-            self._by_scope[scope] = self._by_body[key]
-        return self._by_scope[scope]
+    def _link(self, scope: Scope, instance: Instance) -> None:
+        inner = instance.circuit
+        definition = self._printer.repeated(inner, self._live[instance])
+        places = _places(inner.inputs) | _places(inner.outputs)
+        links: list[Term] = []
+        for net, wire, is_input in definition.ports:
+            side = instance.inputs if is_input else instance.outputs
+            bits = side.window(places[net] + wire.start, places[net] + wire.stop)
+            links.append(self._bodies[scope].expressions.refer(bits, instance.name))
+        self._links[instance] = definition, links
 
-    def _body(self, scope: Scope) -> str:
-        instances = [self._instance(scope, child) for child in scope.children if child.directions]
-        ports = [f"  {scope.directions[net]} {_declared(scope, net)}" for net in scope.ports()]
-        inner = [f"{_declared(scope, n)};" for n in scope.net_names if n not in scope.directions]
-        sections = [inner + scope.declarations, scope.body, instances]
-        lines = [_wrapped(line) for section in sections if section for line in ("", *section)]
-        return "(\n" + ",\n".join(ports) + "\n);" + "\n".join(lines) + "\nendmodule\n"
+    def _define(self, scope: Scope) -> Definition:
+        body, masks = self._bodies[scope], self._routes[scope]
+        notes = self._port_notes(scope)
+        rank = {net: index for index, net in enumerate(notes)}
+        definition = Definition("", scope.origin, [])
+        declarations = []
+        is_top = scope is self._printer.circuit.root
+        for net in sorted(masks.held, key=lambda n: (rank.get(n, len(rank)), n.serial)):
+            name = scope.name_for(net)
+            name = self._printer.port_name(name) if is_top and net in masks.ports else name
+            for wire in body.wires.add(net, name, masks.spans(net)):
+                if masks.ports.get(net, 0) >> wire.start & 1:
+                    is_input = not net.driver or scope not in net.driver.path
+                    definition.ports.append(Port(net, wire, is_input))
+                else:
+                    declarations.append(f"{_declared(scope, net, wire)};")
+        declarations += body.declare_memories()
+        logic = list(body.lines())
+        instances = list(self._instances(scope, definition))
+        constants = [
+            f"localparam {bit_range(0, width) or '[0:0] '}{name} = {literal(value, width)};"
+            for (_, width, value), name in sorted(body.wires.constants.items(), key=_by_value)
+        ]
+        sections = [constants, declarations, logic, instances, list(self._unused(scope))]
+        lines = [line for section in sections if section for line in ("", *section)]
+        head = "\n".join(_port_list(scope, definition.ports, notes))
+        text = f"(\n{head}\n);" + "\n".join(map(_wrapped, _single_blanks(lines))) + "\nendmodule\n"
+        definition.name = self._printer.name_module(scope, text)
+        return definition
 
-    def _instance(self, parent: Scope, child: Scope) -> str:
-        model = child
-        if isinstance(child.origin, Repeatable):
-            model = self._by_origin[id(child.origin.original)]
-        twins = {a: b for (a, _), (b, _) in zip(model.interface(), child.interface(), strict=True)}
-        kind = self.name_of(model)
-        links = [f".{model.name_of(n)}({parent.name_of(twins.get(n, n))})" for n in model.ports()]
-        return f"{kind} {parent.names.claim(child.instance_name)} ({', '.join(links)});"
+    def _port_notes(self, scope: Scope) -> dict[Net, str]:
+        nets = self._circuit.nets
+        notes = dict.fromkeys((nets.clock, nets.reset), comments.TIMING_NOTE)
+        texts = comments.group_notes(scope.origin, scope.members)
+        for member, text in zip(scope.members, texts, strict=True):
+            notes |= {net: text for net, _ in scope.values.bits(member.signal).sources()}
+        return notes
+
+    def _instances(self, scope: Scope, definition: Definition) -> Iterator[str]:
+        body = self._bodies[scope]
+
+        def instantiate(wish: str, part: Definition, texts: list[str]) -> str:
+            definition.parts.append((name := body.wires.names.claim(wish), part))
+            links = (f".{p.wire.name}({text})" for p, text in zip(part.ports, texts, strict=True))
+            return f"{part.name} {name} ({', '.join(links)});"
+
+        for child in scope.children:
+            if self._routes[child].ports:
+                part = self._define(child)
+                spans = (body.wires.selects(net, w.start, w.stop) for net, w, _ in part.ports)
+                yield instantiate(child.name, part, list(map(concatenation, spans)))
+        for instance in scope.instances:
+            if instance in self._links:
+                part, links = self._links[instance]
+                texts = [body.expressions.text(link).text for link in links]
+                yield from body.take_new_lines()
+                yield instantiate(instance.name, part, texts)
+
+    def _unused(self, scope: Scope) -> Iterator[str]:
+        """Names, in one place, the bits that have to exist although nothing reads them."""
+        body, inputs = self._bodies[scope], []
+        results = body.expressions.spare
+        for net, held in self._routes[scope].held.items():
+            for span in runs(held & ~self._live.get(net, 0)):
+                (results if net.driver else inputs).extend(body.wires.selects(net, *span))
+        for name, note, parts in (
+            ("unused_inputs", comments.UNUSED_INPUTS_NOTE, inputs),
+            ("unused_results", comments.UNUSED_RESULTS_NOTE, results),
+        ):
+            if parts:
+                yield from comment(note)
+                yield f"wire {body.wires.names.claim(name)} = &{{1'b0, {', '.join(parts)}}};"
 
 
-def _declared(scope: Scope, net: Net) -> str:
-    text = f"{bit_range(net.width)}{scope.name_of(net)}"
-    if net in scope.resettable:
-        return f"reg {text} = {Literal(net.init, net.width)}"
-    return f"reg {text}" if net in scope.registers else f"wire {text}"
+def _by_value(constant: tuple[tuple[str, int, int], str]) -> tuple[str, int]:
+    (wish, _, value), _ = constant
+    return wish.partition("_")[0], value
 
 
-def _kind(scope: Scope) -> str:
-    """The component's class in snake case, or else the name of the plain module."""
-    origin = type(scope.origin)
-    if origin.__module__.startswith("amaranth.hdl"):
-        return scope.instance_name.rstrip("0123456789_")
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", origin.__name__).lower()
+def _places(side: Bits) -> dict[Net, int]:
+    places, base = {}, 0
+    for piece in side.pieces:
+        places[piece.source] = base
+        base += piece.width
+    return places
 
 
-def _comment(scope: Scope) -> str:
-    """The first paragraph of the docstring of one of our components."""
-    origin = type(scope.origin)
-    summary = (origin.__doc__ or "").split("\n\n")[0] * origin.__module__.startswith("blockspike")
-    return "".join(f"// {line}\n" for line in textwrap.wrap(" ".join(summary.split()), _LINE - 4))
+def _declared(scope: Scope, net: Net, wire: Wire) -> str:
+    return f"{'reg' if net.clock and net.driver is scope else 'wire'} {wire.declared}"
+
+
+def _port_list(scope: Scope, ports: list[Port], notes: dict[Net, str]) -> Iterator[str]:
+    for note, group in groupby(ports, lambda p: notes.get(p.net, comments.OTHER_PORTS_NOTE)):
+        yield from (f"  {line}" for line in comment(note))
+        for port in group:
+            direction, end = "input" if port.is_input else "output", "," * (port is not ports[-1])
+            yield f"  {direction} {_declared(scope, port.net, port.wire)}{end}"
+
+
+def _single_blanks(lines: list[str]) -> list[str]:
+    return [line for k, line in enumerate(lines) if line or not k or lines[k - 1]]
 
 
 def _wrapped(line: str) -> str:
-    if len(line) <= _LINE - 2:
-        return f"  {line}" if line else ""
-    indent = " " * (2 + len(line) - len(line.lstrip()))
-    room = _LINE - 4 - len(indent)
-    rows = textwrap.wrap(line.strip(), room, break_long_words=False, break_on_hyphens=False)
-    return indent + f"\n{indent}    ".join(rows)
+    rows, line = [], f"  {line}" if line else ""
+    indent = " " * (len(line) - len(line.lstrip()) + 4)
+    while len(line) > LINE and (cut := line.rfind(" ", len(indent) + 1, LINE + 1)) > 0:
+        rows.append(line[:cut])
+        line = indent + line[cut + 1 :]
+    return "\n".join([*rows, line])

@@ -1,214 +1,180 @@
-"""Lowers Amaranth statements to writes of nets, and combinational writes to expressions."""
+"""From Amaranth's statements and memory ports to writes."""
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import reduce
 from itertools import pairwise
-from operator import or_
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Mux, Signal, Value, _ast
+from amaranth.hdl import Shape, Signal, _ast
 
-from blockspike.hdl.verilog.nets import Net, Nets
-
-_LONGEST_CHAIN = 4  # a choice among more cases becomes a balanced tree
-
-
-@dataclass
-class Write:
-    net: Net
-    start: int
-    stop: int
-    value: Value
-    #: The bit of `value` that lands on `start`. The value is extended as its sign requires.
-    offset: int
+from blockspike.hdl.verilog.bits import Bits, constant, join, ones, runs
+from blockspike.hdl.verilog.graph import Arm, Choice, Memory, Step, Unprintable, Write, writes_in
+from blockspike.hdl.verilog.logic import Logic, enumeration_of
+from blockspike.hdl.verilog.values import Values, word_starts
 
 
-@dataclass
-class Choice:
-    """The first arm whose patterns match `test` runs; None matches anything."""
-
-    test: Value
-    arms: list[tuple[Sequence[str] | None, Value | None, list["Write | Choice"]]]
-
-
-Step = Write | Choice
-
-
-def lower(statements: Iterable[Any], nets: Nets) -> list[Step]:
+def lower(statements: Iterable[Any], values: Values) -> list[Step]:
     steps: list[Step] = []
     for statement in statements:
         if isinstance(statement, _ast.Assign):
-            steps += _writes(statement.lhs, 0, len(statement.lhs), statement.rhs, 0, nets)
+            steps += _writes(
+                statement.lhs, 0, values.resized(statement.rhs, len(statement.lhs)), values
+            )
         elif isinstance(statement, _ast.Switch):
-            arms = [(patterns, lower(body, nets)) for patterns, body, _ in statement.cases]
-            steps.append(_choice(statement.test, arms))
+            cases = ((patterns, lower(body, values)) for patterns, body, _ in statement.cases)
+            steps += _settled(values.choice(statement.test, cases))
         else:
-            raise NotImplementedError(f"{type(statement).__name__} has no Verilog-2005 form")
+            raise Unprintable(f"{type(statement).__name__} has no Verilog-2005 form")
     return steps
 
 
-def _choice(test: Value, arms: Iterable[tuple[Any, list[Step]]]) -> Choice:
-    return Choice(test, [(patterns, _matches(test, patterns), body) for patterns, body in arms])
+def _settled(choice: Choice) -> list[Step]:
+    return choice.arms[0].body if choice.arms and not choice.arms[0].condition else [choice]
 
 
-def _writes(
-    target: Value, start: int, stop: int, value: Value, offset: int, nets: Nets
-) -> Iterator[Step]:
-    if isinstance(target, Signal):
-        for net, low, high in nets.covering(target, start, stop):
-            yield Write(net, low, high, value, offset + net.start + low - start)
-    elif isinstance(target, _ast.Slice):
-        stop = min(stop + target.start, target.stop)
-        yield from _writes(target.value, start + target.start, stop, value, offset, nets)
-    elif isinstance(target, _ast.Operator):  # a change of signedness
-        yield from _writes(target.operands[0], start, stop, value, offset, nets)
-    elif isinstance(target, _ast.Concat):
-        for part, low, high, skipped in parts_within(target, start, stop):
-            yield from _writes(part, low, high, value, offset + skipped, nets)
-    else:
-        test, cases = _cases(target)
-        yield _choice(
-            test,
-            ((p, list(_writes(case, start, stop, value, offset, nets))) for p, case in cases),
-        )
+def when(condition: Bits, steps: list[Step]) -> list[Step]:
+    if condition.value is not None:
+        return steps * condition.value
+    return [Choice(condition, [Arm(("1",), condition, steps)], exclusive=True)]
 
 
-def parts_within(whole: Any, start: int, stop: int) -> Iterator[tuple[Value, int, int, int]]:
-    """A concatenation's parts within a bit range: each with its own range, and the bits before."""
+def connect(target: Bits, value: Bits) -> list[Step]:
+    """Writes of `value` to the nets of `target`."""
+    steps: list[Step] = []
     base = 0
-    for part in whole.parts:
-        width = len(part)
-        low, high = max(start - base, 0), min(stop - base, width)
-        if low < high:
-            yield part, low, high, base + low - start
+    for net, start, width, _ in target.pieces:
+        steps.append(Write(net, start, value.window(base, base + width)))
         base += width
+    return steps
 
 
-def _cases(selection: Any) -> tuple[Value, Sequence[tuple[Any, Value]]]:
-    if isinstance(selection, _ast.SwitchValue):
-        return selection.test, selection.cases
-    index, whole, stride = selection.offset, selection.value, selection.stride
-    count = min(-(-len(whole) // stride), 1 << len(index))
-    if whole.shape().signed:
-        raise NotImplementedError("select words from an unsigned value")
-    words = [whole[k * stride : k * stride + selection.width] for k in range(count)]
-    return index, [((f"{k:0{len(index)}b}"[: len(index)],), w) for k, w in enumerate(words)]
+def _writes(target: Any, start: int, value: Bits, values: Values) -> Iterator[Step]:
+    """Write to the target's bits from `start`. What falls past its end is lost."""
+    stop = min(start + value.width, len(target))
+    if stop <= start:
+        return
+    value = value.window(0, stop - start)
+    if isinstance(target, Signal):
+        yield from connect(values.bits(target).window(start, stop), value)
+    elif isinstance(target, _ast.Slice):
+        yield from _writes(target.value, start + target.start, value, values)
+    elif isinstance(target, _ast.Operator):  # a change of signedness
+        yield from _writes(target.operands[0], start, value, values)
+    elif isinstance(target, _ast.Concat):
+        for part in target.parts:
+            if -start < value.width:
+                rest = value.window(max(-start, 0), value.width)
+                yield from _writes(part, max(start, 0), rest, values)
+            start -= len(part)
+    elif isinstance(target, _ast.Part):
+        words = word_starts(target)
+        cases = ((p, list(_writes(target.value, start + k, value, values))) for p, k in words)
+        yield from _settled(values.choice(target.offset, cases))
+    elif isinstance(target, _ast.SwitchValue):
+        options = ((p, list(_writes(case, start, value, values))) for p, case in target.cases)
+        yield from _settled(values.choice(target.test, options))
+    else:
+        raise Unprintable(f"{target!r} cannot be driven: a design has one clock and one reset")
 
 
-def _bit(value: Value, index: int) -> Value:
-    if isinstance(value, _ast.Concat):
-        part, low, _, _ = next(parts_within(value, index, index + 1))
-        return _bit(part, low)
-    return value if len(value) == 1 else value[index]
-
-
-def _matches(test: Value, patterns: Sequence[str] | None) -> Value | None:
-    if patterns is None:
-        return None
-    terms = []
-    for pattern in patterns:
-        fixed = [(k, int(digit)) for k, digit in enumerate(reversed(pattern)) if digit != "-"]
-        if not fixed:
-            return None
-        if len(fixed) == 1:
-            bit = _bit(test, fixed[0][0]).as_unsigned()
-            terms.append(bit if fixed[0][1] else ~bit)
-        else:
-            wanted = sum(digit << place for place, (_, digit) in enumerate(fixed))
-            terms.append(Cat(_bit(test, k) for k, _ in fixed) == Const(wanted, len(fixed)))
-    return reduce(or_, terms) if terms else Const(0, 1)
-
-
-def selection_as_muxes(selection: Any) -> Value:
-    """An array lookup or word select, as two-way choices."""
-    test, cases = _cases(selection)
-    arms = [(patterns, _matches(test, patterns), value) for patterns, value in cases]
-    return _choose(test, arms, Const(0, 1))
-
-
-def _choose(test: Value, arms: Sequence[tuple[Any, Any, Value]], otherwise: Value) -> Value:
-    exact = all("-" not in pattern for patterns, _, _ in arms for pattern in patterns or ())
-    if exact and len(arms) > _LONGEST_CHAIN:
-        table: dict[int, Value] = {}
-        for patterns, condition, value in arms:
-            if condition is None:
-                otherwise = value
-                break
-            for pattern in patterns:
-                table.setdefault(int(pattern, 2), value)
-        for place in range(len(test)):
-            select = _bit(test, place)
-            table = {
-                key: _mux(select, table.get(2 * key + 1, otherwise), table.get(2 * key, otherwise))
-                for key in sorted({key >> 1 for key in table})
-            }
-        return table.get(0, otherwise)
-    for _, condition, value in reversed(arms):
-        otherwise = value if condition is None else _mux(condition, value, otherwise)
-    return otherwise
-
-
-def _mux(select: Value, high: Value, low: Value) -> Value:
-    return high if high is low else Mux(select, high, low)
-
-
-def writes_in(steps: Iterable[Step]) -> Iterator[Write]:
-    for step in steps:
-        if isinstance(step, Write):
-            yield step
-        else:
-            for _, _, body in step.arms:
-                yield from writes_in(body)
-
-
-def continuous(steps: Sequence[Step]) -> Iterator[Write]:
+def continuous(steps: Sequence[Step], logic: Logic) -> list[Write]:
     """Combinational steps as unconditional writes that cover each of their nets exactly once."""
-    edges: dict[Net, set[int]] = {}
+    edges: dict[Any, set[int]] = {}
     for write in writes_in(steps):
-        edges.setdefault(write.net, {0, write.net.width}).update((write.start, write.stop))
-    runs = {net: list(pairwise(sorted(cuts))) for net, cuts in edges.items()}
-    values: dict[tuple[Net, int], Value] = {
-        (net, low): Const((net.init >> low) % (1 << high - low), high - low)
-        for net in runs
-        for low, high in runs[net]
+        cuts = edges.setdefault(write.target, {0, write.target.width})
+        cuts.update((write.start, write.start + write.value.width))
+    stops = {net: dict(pairwise(sorted(cuts))) for net, cuts in edges.items()}
+    values = {
+        (net, low): constant(net.init >> low, high - low)
+        for net in stops
+        for low, high in stops[net].items()
     }
-    values |= _final_values(steps, runs, values)
-    for net in runs:
-        for low, high in runs[net]:
-            yield Write(net, low, high, values[net, low], 0)
 
-
-def _final_values(
-    steps: Sequence[Step],
-    runs: dict[Net, list[tuple[int, int]]],
-    before: Any,
-) -> dict[tuple[Net, int], Value]:
-    """The runs of bits that `steps` change, with their values afterwards."""
-    changed: dict[tuple[Net, int], Value] = {}
-    current = ChainMap(changed, before)
-    for step in steps:
-        if isinstance(step, Write):
-            for low, high in runs[step.net]:
-                if step.start <= low and high <= step.stop:
-                    first = step.offset + low - step.start
-                    changed[step.net, low] = _window(step.value, first, high - low)
-        else:
-            outcomes = [_final_values(body, runs, current) for _, _, body in step.arms]
+    def changes(steps: Sequence[Step], before: Any) -> dict[tuple[Any, int], Bits]:
+        changed: dict[tuple[Any, int], Bits] = {}
+        current = ChainMap(changed, before)
+        for step in steps:
+            if isinstance(step, Write):
+                low = step.start
+                while low < step.start + step.value.width:
+                    high = stops[step.target][low]
+                    changed[step.target, low] = step.value.window(
+                        low - step.start, high - step.start
+                    )
+                    low = high
+                continue
+            outcomes = [changes(arm.body, current) for arm in step.arms]
             for key in dict.fromkeys(key for outcome in outcomes for key in outcome):
-                arms = [
-                    (patterns, condition, outcome.get(key, current[key]))
-                    for (patterns, condition, _), outcome in zip(step.arms, outcomes, strict=True)
-                ]
-                changed[key] = _choose(step.test, arms, current[key])
-    return changed
+                options = [outcome.get(key, current[key]) for outcome in outcomes]
+                changed[key] = logic.choose(step, options, current[key])
+        return changed
+
+    values |= changes(steps, values)
+    writes = [Write(net, low, value) for (net, low), value in values.items()]
+    for write in writes:
+        if not write.target.name:
+            write.target.name = _state_test_name(write.value)
+    return writes
 
 
-def _window(value: Value, start: int, width: int) -> Value:
-    """A value whose lowest `width` bits, after extension, are those of `value` from `start`."""
-    if start == 0:
-        return value
-    if start + width <= len(value):
-        return value[start : start + width]
-    return value.shift_right(start)
+def _state_test_name(test: Bits) -> str:
+    """A state machine gives no name to its test for each state."""
+    operands = getattr(test.pieces[0].source, "operands", ())
+    if len(operands) == 2 and (states := enumeration_of(operands[0])):
+        return f"{states.name}_is_{states.members.get(operands[1].value)}".lower()
+    return ""
+
+
+def with_reset(steps: list[Step], reset: Bits) -> list[Step]:
+    """Clocked steps, with the reset of their registers. Bits that none writes are constants."""
+    written: dict[Any, int] = {}
+    for write in writes_in(steps):
+        written[write.target] = written.get(write.target, 0) | write.mask
+    resets: list[Step] = []
+    for net, mask in written.items():
+        if not net.signal.reset_less:
+            resets.append(Write(net, 0, constant(net.init, net.width)))
+            continue
+        for start, stop in runs(ones(0, net.width) & ~mask):
+            steps.append(Write(net, start, constant(net.init >> start, stop - start)))
+    return steps + when(reset, resets)
+
+
+def lower_memory(name: str, part: Any, values: Values) -> tuple[Memory, list[Step], list[Step]]:
+    """A memory, its combinational steps and its clocked ones."""
+    logic, data = values.logic, part._data
+    memory = Memory(Shape.cast(data._shape).width, name, data._depth, data._init._raw)
+    if part._write_ports and any(memory.contents):
+        raise Unprintable(f"memory {name} is written, so it can have no initial contents")
+    if domains := {p._domain for p in (*part._write_ports, *part._read_ports)} - {"comb", "sync"}:
+        raise Unprintable(f"memory {name} uses a second clock domain, {min(domains)}")
+    wires: list[Step] = []
+    clocked: list[Step] = []
+    for port in part._write_ports:
+        for enable, start, word in _lanes(port, values):
+            clocked += when(enable, [Write(memory, start, word, values.bits(port._addr))])
+    for port in part._read_ports:
+        target, address = values.bits(port._data), values.bits(port._addr)
+        word = logic.make("read", memory.width, address, memory=memory)
+        for index, writer in enumerate(part._write_ports if port._domain == "sync" else ()):
+            if index in port._transparent_for or part._attrs.get("no_rw_check"):
+                same = logic.compare("==", values.bits(writer._addr), address)
+                parts = []
+                for enable, start, new in _lanes(writer, values):
+                    seen = new if index in port._transparent_for else logic.make("x", new.width)
+                    old = word.window(start, start + new.width)
+                    parts.append(logic.mux(logic.bitwise("&", enable, same), seen, old))
+                word = join(parts)
+        if port._domain == "comb":
+            wires += connect(target, word)
+        else:
+            clocked += when(values.bits(port._en), connect(target, word))
+    return memory, wires, clocked
+
+
+def _lanes(write_port: Any, values: Values) -> Iterator[tuple[Bits, int, Bits]]:
+    """Each part of a word that is written alone: its enable, its first bit and its data."""
+    enables, word = values.bits(write_port._en), values.bits(write_port._data)
+    step = write_port._granularity
+    for lane in range(enables.width if step else 0):
+        yield enables.bit(lane), lane * step, word.window(lane * step, (lane + 1) * step)

@@ -10,21 +10,28 @@ import pytest
 from blockspike import hdl
 from blockspike.hdl.catalogue import UNITS
 from blockspike.hdl.emit import emit
+from blockspike.sim_tests.harness.lint import lint
 from blockspike.sim_tests.harness.simulators import simulator_env
 from blockspike.sim_tests.harness.verify import verify
 from blockspike.support.processes import run_tool
 
 PRESETS = [(unit, k) for unit in UNITS.values() for k in range(len(unit.presets))]
+UNFIT = {
+    "an attribute, escaped name or path": r"\(\*|\\|/\w+/",
+    "a start value": r"\binitial\b|\breg [^;,]*=",
+    "a constant condition": r"if \(1'd",
+    "a signal with no name": r"\bsignal(_?\d+)?\b",
+}
 
 
 @pytest.mark.parametrize(("unit", "index"), PRESETS, ids=[f"{u.name}-{k}" for u, k in PRESETS])
-def test_preset_is_clean_and_matches_its_model(unit, index, tmp_path):
+def test_preset_is_clean_and_matches_its_model(unit, index):
     spec = unit.spec(**unit.presets[index])
     design = emit(unit, spec)
-    path = design.write(tmp_path)[0]
-    assert not re.search(r"\(\*|\\|/\w+/", design.verilog), "an attribute, escaped name or path"
-    lint = ["verilator", "--lint-only", "--default-language", "1364-2005", path]
-    run_tool("verilator", lint, timeout=600, env=simulator_env("verilator"))
+    code = re.sub(r"//.*", "", design.verilog)
+    assert not [fault for fault, pattern in UNFIT.items() if re.search(pattern, code)]
+    assert not re.search(r"lint_off|\n\nmodule|\(\n  (in|out)put", design.verilog), "no comment"
+    lint(design.verilog)
     # Icarus treats time 0 differently in its two language modes, so presets take turns.
     verdict = verify(unit, spec, design=design, flags=["-g2005" if index % 2 else "-g2012"])
     assert verdict.output_beats and verdict.corners
@@ -40,7 +47,7 @@ def test_configurations_compile_together(tmp_path):
     settings = [{}, {"adder": "full"}, {"format": "bbfp6_3"}, {"weights_format": "bfp4"}]
     designs = [emit(UNITS["mac"], UNITS["mac"].spec(**setting)) for setting in settings]
     paths = [design.write(tmp_path / str(k))[0] for k, design in enumerate(designs)]
-    command = ["iverilog", "-g2005", "-o", tmp_path / "all", *paths]
+    command = ["iverilog", "-g2005", "-gverilog-ams", "-o", tmp_path / "all", *paths]
     run_tool("iverilog", command, timeout=60, env=simulator_env("icarus"))
     assert [design.top for design in designs[:2]] == ["mac_bbfp4_2", "mac_bbfp4_2_adder_full"]
     for part in ("multiplier", "product_word", "window_shift_mux", "window_adder", "carry_chain"):
