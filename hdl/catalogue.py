@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from blockspike.hdl.accelerator import units as accelerator
 from blockspike.hdl.linear import units as linear
 from blockspike.hdl.nonlinear import units as nonlinear
 from blockspike.hdl.ttfs import units as ttfs
@@ -14,7 +13,6 @@ UNITS: dict[str, Unit[Any]] = {
     for unit in (
         *linear.UNITS,
         *nonlinear.UNITS,
-        *accelerator.UNITS,
         *ttfs.UNITS,
     )
 }

@@ -1,129 +1,134 @@
-"""Cuts matrix products into commands that fit the buffers. It needs their shapes only."""
+"""Cuts a matrix product into instructions that fit the buffers. It needs its shape only."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from blockspike.golden.accelerator.commands import (
-    FUNCTIONS,
-    LARGEST_SIZE,
-    Destination,
-    Header,
-    Opcode,
-    Start,
-)
+from blockspike.golden.accelerator.instructions import MOST_WIDTH, Product, Start, Sums
+from blockspike.golden.accelerator.layout import layout_of, whole
 from blockspike.golden.accelerator.spec import AcceleratorSpec
 from blockspike.support.errors import InputError
 
-_ENOUGH_ROWS = 32  # for a tile of weights to be worth its loading
+_MOST_DEPTH = (1 << 16) - 1
+#: What a beat on the bus counts for beside a cycle, since the vector engine needs the bus too.
+_BEAT_WEIGHT = 0.25
+
+
+class Rows(NamedTuple):
+    """Rows of floats in memory."""
+
+    address: int
+    stride: int
+
+    def at(self, row: int) -> int:
+        return self.address + row * self.stride
+
+
+def equal_parts(total: int, most: int) -> Iterator[range]:
+    """The fewest runs of nearly equal length."""
+    size = whole(total, whole(total, most))
+    return (range(start, min(start + size, total)) for start in range(0, total, size))
 
 
 @dataclass(frozen=True)
-class LayerShape:
-    inputs: int
-    outputs: int
-    bias: bool = False
-    function: str | None = None
-    #: Softmax only: row r sees its first visible + r results. 0 masks nothing.
-    visible: int = 0
+class Tiling:
+    """Rows go through the array a batch at a time, and long rows a part at a time.
+
+    Each batch's encoded inputs lie together, so that one can be written while another is read.
+    """
+
+    spec: AcceleratorSpec
+    rows: int
+    #: Items in a row, and the most rows and items that one instruction takes.
+    depth: int
+    batch_rows: int
+    part_depth: int
+
+    @property
+    def batches(self) -> Iterator[range]:
+        return equal_parts(self.rows, self.batch_rows)
+
+    @property
+    def has_parts(self) -> bool:
+        """Whether sums wait in memory, as FP32, between the parts of a row."""
+        return self.part_depth < self.depth
+
+    @property
+    def input_bytes(self) -> int:
+        return self.rows * self.depth * layout_of(self.spec).inputs.size
+
+    def encoded(self, inputs: int, batch: range, row: int | None = None) -> dict[str, Any]:
+        """The fields of a RowOperation that writes a batch's inputs, from its start or `row`."""
+        size = layout_of(self.spec).inputs.size
+        skipped = batch.start * self.depth + (0 if row is None else row - batch.start)
+        strides = {"result_stride": size, "piece_stride": len(batch) * size}
+        return {"result": inputs + skipped * size, **strides}
+
+    def products(
+        self,
+        batch: range,
+        inputs: int,
+        weights: int,
+        width: int,
+        result: Rows,
+        result_kind: Sums = Sums.FP32,
+        start: Rows | None = None,
+        partial: Rows | None = None,
+    ) -> Iterator[Product]:
+        """One batch times packed weights. A `start` whose stride is 0 is a bias.
+
+        With `has_parts`, a result that is not FP32 needs `partial`: FP32 rows to work in.
+        """
+        if width > MOST_WIDTH:
+            raise InputError(f"a product has at most {MOST_WIDTH} outputs, not {width}")
+        layout, place = layout_of(self.spec), self.encoded(inputs, batch)
+        for first in range(0, self.depth, self.part_depth):
+            final = first + self.part_depth >= self.depth
+            target = result if final else partial or result
+            yield Product(
+                start_kind=Start.ZERO if not start else Start.ROWS if start.stride else Start.BIAS,
+                result_kind=result_kind if final else Sums.FP32,
+                rows=len(batch),
+                depth=min(self.part_depth, self.depth - first),
+                width=width,
+                inputs=place["result"] + first * place["piece_stride"],
+                inputs_stride=place["piece_stride"],
+                weights=weights + layout.packed_bytes(first),
+                group_stride=layout.packed_bytes(self.depth),
+                start=start.at(batch.start) if start else 0,
+                start_stride=start.stride if start else 0,
+                result=target.at(batch.start),
+                result_stride=target.stride,
+            )
+            start = target
 
 
-@dataclass(frozen=True)
-class Step:
-    """A command, and where its tile lies in its layer."""
+@lru_cache(maxsize=4096)
+def tiling(spec: AcceleratorSpec, rows: int, inputs: int) -> Tiling:
+    """The quickest way to take this many rows of this many values. Results do not depend on it."""
+    layout, depth = layout_of(spec), whole(inputs, spec.item_values)
+    tile_beats = layout.packed_bytes(layout.period) / layout.period / spec.bus_bytes
+    word_beats = whole(4 * spec.breadth, spec.bus_bytes)
+    most_rows = min(spec.output_words, rows)
 
-    header: Header
-    layer: int
-    row: int
-    block: int = 0
-    column: int = 0
+    def candidates() -> Iterator[Tiling]:
+        deepest = min(spec.input_items, _MOST_DEPTH) // layout.period
+        parts = whole(whole(depth, layout.period), deepest)
+        while True:
+            part_depth = min(whole(whole(depth, parts), layout.period) * layout.period, depth)
+            fitting = spec.input_items // part_depth
+            yield Tiling(spec, rows, depth, min(fitting, most_rows), part_depth)
+            if fitting >= most_rows or part_depth <= layout.period:
+                return
+            parts += whole(parts, 8)
 
+    def cost(way: Tiling) -> float:
+        """For one group of results."""
+        batches, resumed = whole(rows, way.batch_rows), whole(depth, way.part_depth) - 1
+        beats = batches * depth * tile_beats + 2 * resumed * rows * word_beats
+        passes = max(rows, batches * max(tile_beats, spec.breadth, spec.tile_cycles))
+        waits = resumed * (2 * rows * (word_beats - 1) + batches * tile_beats)
+        return depth * passes + waits + _BEAT_WEIGHT * beats
 
-def _pieces(total: int, most: int) -> Iterator[tuple[int, int]]:
-    """The starts and sizes of the fewest equal pieces."""
-    size = -(-total // -(-total // most))
-    return ((start, min(size, total - start)) for start in range(0, total, size))
-
-
-def _blocks(spec: AcceleratorSpec, values: int) -> int:
-    return -(-values // spec.rows)
-
-
-def _groups(spec: AcceleratorSpec, layer: LayerShape) -> int:
-    return -(-layer.outputs // spec.columns)
-
-
-def chained_rows(spec: AcceleratorSpec, layers: Sequence[LayerShape]) -> int:
-    """How many rows can pass through all the layers at once without leaving the chip."""
-    depths = [_blocks(spec, layer.inputs) for layer in layers]
-    whole = [*layers[:-1], *[layer for layer in layers[-1:] if layer.function == "softmax"]]
-    if max(depths) > LARGEST_SIZE or any(layer.outputs > LARGEST_SIZE for layer in whole):
-        return 0
-    # A layer's results replace its inputs, which are no longer needed by then.
-    limits = [spec.output_words // _groups(spec, layer) for layer in whole]
-    return min(spec.input_blocks // max(depths), spec.output_words, LARGEST_SIZE, *limits)
-
-
-def passes(spec: AcceleratorSpec, layers: Sequence[LayerShape]) -> Iterator[slice]:
-    """The longest runs of layers that chain on chip. Between runs, results visit the host."""
-    start = 0
-    while start < len(layers):
-        stop = start + 1
-        while stop < len(layers) and chained_rows(spec, layers[start : stop + 1]):
-            stop += 1
-        yield slice(start, stop)
-        start = stop
-
-
-def steps(spec: AcceleratorSpec, rows: int, layers: Sequence[LayerShape]) -> Iterator[Step]:
-    """The commands of one pass."""
-    for layer in layers:
-        _check(spec, layer)
-    depth = _blocks(spec, layers[0].inputs)
-    most_rows, most_depth = chained_rows(spec, layers), depth
-    if len(layers) == 1:
-        room = spec.output_words // (_groups(spec, layers[0]) if _is_softmax(layers[0]) else 1)
-        wanted = min(rows, room, _ENOUGH_ROWS, spec.input_blocks)
-        if most_rows < wanted:  # long rows: take them in parts
-            most_rows, most_depth = wanted, min(spec.input_blocks // wanted, LARGEST_SIZE)
-    for row, count in _pieces(rows, most_rows):
-        parts = list(_pieces(depth, most_depth))
-        for index, layer in enumerate(layers):
-            final = index == len(layers) - 1
-            most_groups = min(spec.output_words // count, LARGEST_SIZE // spec.columns)
-            if not final or _is_softmax(layer):
-                most_groups = _groups(spec, layer)
-            for group, groups in _pieces(_groups(spec, layer), most_groups):
-                column = group * spec.columns
-                for block, blocks in parts if index == 0 else [(0, _blocks(spec, layer.inputs))]:
-                    if index == 0 and (group == 0 or len(parts) > 1):
-                        yield Step(Header(Opcode.LOAD, rows=count, depth=blocks), 0, row, block)
-                    done = block + blocks == _blocks(spec, layer.inputs)
-                    onward = Destination.HOST if final else Destination.INPUT_BUFFER
-                    header = Header(
-                        Opcode.MULTIPLY,
-                        function=FUNCTIONS.index(layer.function),
-                        start=Start.HELD if block else Start.BIAS if layer.bias else Start.ZERO,
-                        destination=onward if done else Destination.HOLD,
-                        rows=count,
-                        depth=blocks,
-                        width=min(groups * spec.columns, layer.outputs - column),
-                        visible=layer.visible and min(layer.visible + row, layer.outputs),
-                    )
-                    yield Step(header, index, row, block, column)
-
-
-def _is_softmax(layer: LayerShape) -> bool:
-    return layer.function == "softmax"
-
-
-def _check(spec: AcceleratorSpec, layer: LayerShape) -> None:
-    if layer.function is not None:
-        spec.nonlinear.code(layer.function)
-    if layer.visible < 0 or (layer.visible and not _is_softmax(layer)):
-        raise InputError("`visible` is a count of unmasked results, and only for softmax")
-    longest = min(spec.max_row, spec.output_words * spec.columns)
-    if _is_softmax(layer) and layer.outputs > longest:
-        raise InputError(
-            f"a softmax row of {layer.outputs} values is longer than the accelerator's {longest}; "
-            "raise --max-row and --output-words"
-        )
+    return min(candidates(), key=cost)

@@ -1,1 +1,1 @@
-"""The accelerator: its spec, commands, model, driver and cycle model."""
+"""The accelerator: its spec, instructions, memory layouts, registers and model."""

@@ -1,132 +1,254 @@
-"""The accelerator's bit-exact model: it runs commands on buffers of its own."""
+"""The accelerator's bit-exact model: it runs a program on a memory window, in program order."""
 
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from blockspike.golden.accelerator.commands import (
-    FUNCTIONS,
-    Command,
-    Destination,
-    Header,
-    Opcode,
-    Reply,
-    Start,
-    Status,
-    refusal,
+from blockspike.golden.accelerator.accesses import Access, accesses, group_width
+from blockspike.golden.accelerator.instructions import (
+    ENGINES,
+    RECORD_BYTES,
+    Fault,
+    Floats,
+    Instruction,
+    Output,
+    Product,
+    Record,
+    RowOperation,
+    Sums,
+    Weights,
+    encoding,
 )
-from blockspike.golden.accelerator.packets import (
-    Packet,
-    as_beats,
-    as_packets,
-    read_command,
-    read_header,
-    reply_packet,
-)
+from blockspike.golden.accelerator.layout import Layout, Octets, layout_of
+from blockspike.golden.accelerator.program import Job
 from blockspike.golden.accelerator.spec import AcceleratorSpec
-from blockspike.golden.linear.encoder import encode_floats
+from blockspike.golden.floats import FLOAT_TYPES, FP16, FP32, float32_patterns
+from blockspike.golden.formats import Format
 from blockspike.golden.linear.matmul import accumulate_products
-from blockspike.golden.nonlinear.model import evaluate
+from blockspike.golden.nonlinear import model as nonlinear
+from blockspike.golden.nonlinear.functions import SOFTMAX
+from blockspike.golden.rounding import encode_blocks
 from blockspike.golden.tensor import BlockTensor, as_blocks, chunks
-from blockspike.golden.traffic import Traffic
-from blockspike.support.errors import InputError
+from blockspike.golden.vector import model as vector
+from blockspike.golden.vector.spec import Operation
+
+_WEIGHTS_AT_ONCE = 1 << 20
+_BF16 = FLOAT_TYPES["bf16"]
 
 
-class Machine:
-    def __init__(self, spec: AcceleratorSpec) -> None:
-        self.spec = spec
-        self._codes = np.zeros((spec.input_blocks, spec.rows), spec.a.code_dtype)
-        self._exponents = np.zeros(spec.input_blocks, np.uint8)
-        self._sums = np.zeros((0, 0), np.float32)
-        self._held: tuple[int, int] | None = None
+class Outcome(NamedTuple):
+    fault: Fault = Fault.NONE
+    #: The index of the record that caused it.
+    instruction: int = 0
 
-    def run(self, command: Command) -> Reply:
-        header = command.header
-        if status := self._admit(header):
-            return Reply(status)
-        if header.opcode == Opcode.LOAD:
-            assert command.values is not None
-            return Reply(self._store(header.source, command.values))
-        if header.opcode == Opcode.READ:
-            return Reply(
-                Status.OK, blocks=self._fetch(header.source, header.rows * header.depth, 1)
+
+class Stop(Exception):
+    """Ends a program with the fault that is its argument."""
+
+
+def run(spec: AcceleratorSpec, job: Job) -> Outcome:
+    """After a fault, the chip may have written any part of what its program would write."""
+    machine = _Machine(layout_of(spec), job)
+    try:
+        for instruction in machine.program():
+            machine.execute(instruction)
+    except Stop as stop:
+        return Outcome(stop.args[0], machine.index)
+    return Outcome()
+
+
+class _Machine:
+    def __init__(self, layout: Layout, job: Job) -> None:
+        self.layout, self.spec, self.job, self.index = layout, layout.spec, job, 0
+
+    def program(self) -> Iterator[Instruction]:
+        header = self._record(Record)
+        waiting = dict(
+            zip(ENGINES.values(), (header.after_matrix, header.after_vector), strict=True)
+        )
+        while pending := [kind for kind, index in waiting.items() if index]:
+            kind = min(pending, key=waiting.__getitem__)
+            self.index = waiting[kind]
+            instruction = self._record(kind)
+            if not instruction.is_in_order(self.index):
+                raise Stop(Fault.BAD_INSTRUCTION)
+            if fault := instruction.refusal(self.spec):
+                raise Stop(fault)
+            waiting[kind] = instruction.next
+            yield instruction
+
+    def _record(self, kind: Any) -> Any:
+        octets = self._view(Access(self.job.program + self.index * RECORD_BYTES, RECORD_BYTES))
+        if (record := kind.decode(octets.tobytes())) is None:
+            raise Stop(Fault.BAD_INSTRUCTION)
+        return record
+
+    def _view(self, access: Access, lowest: int = 0) -> Octets:
+        """Shaped outer x inner x size."""
+        if access.address < lowest or access.end > len(self.job.memory):
+            raise Stop(Fault.OUT_OF_BOUNDS)
+        shape = (access.outer, access.inner, access.size)
+        strides = (access.outer_stride, access.inner_stride, 1)
+        return np.ndarray(shape, np.uint8, self.job.memory, access.address, strides)
+
+    def execute(self, instruction: Instruction) -> None:
+        views = {
+            name: self._view(access, self.job.writable * (name == "result"))
+            for name, access in accesses(self.layout, instruction).items()
+        }
+        result = views.pop("result")
+        if isinstance(instruction, Product):
+            values = self._multiply(instruction, **views)
+        else:
+            values = self._operate(instruction, **views)
+        result[:] = np.ascontiguousarray(values).view(np.uint8).reshape(result.shape)
+
+    def _multiply(
+        self, p: Product, inputs: Octets, weights: Octets, start: Octets | None = None
+    ) -> NDArray[Any]:
+        layout, step = self.layout, group_width(self.layout, p)
+        items = layout.inputs.read(inputs.reshape(p.depth, p.rows, -1).swapaxes(0, 1))
+        a = _matrix(layout.inputs.format, *items, p.rows)
+        sums = np.zeros((p.rows, p.width), np.float32)
+        if start is not None:
+            sums[:] = _floats(start, Floats.FP32)[:, : p.width]
+        tile = (layout.packed, layout.keys, layout.values)[p.weights_kind]
+        groups = max(_WEIGHTS_AT_ONCE // (step * a.codes.shape[1]), 1)
+        for first in range(0, len(weights), groups):
+            runs, part = (
+                weights[first : first + groups],
+                sums[:, first * step :][:, : groups * step],
             )
-        if header.opcode == Opcode.COUNTERS:
-            raise InputError("the model keeps no counters; use the cycle model, or the Verilog")
-        return self._multiply(command)
+            if p.weights_kind == Weights.PACKED:
+                runs = np.pad(runs[:, 0], [(0, 0), (0, -runs.shape[-1] % tile.size)])
+                runs = runs.reshape(len(runs), -1, tile.size)
+            codes, scales = (
+                found.swapaxes(1, 2).reshape(len(runs) * step, -1)[: part.shape[1], :size]
+                for found, size in zip(
+                    tile.read(runs), (a.codes.shape[1], a.scales.shape[1]), strict=True
+                )
+            )
+            add_products(part, a, _matrix(tile.format, codes, scales, len(codes)))
+        if p.result_kind == Sums.FP32:
+            return float32_patterns(sums)
+        halves = to_halves(sums, scores=p.result_kind == Sums.SCORES)
+        return np.where(np.isnan(halves), np.uint16(FP16.nan), halves.view(np.uint16))
 
-    def run_packet(self, packet: Packet) -> Reply:
-        header = read_header(packet)
-        wanted = header.beats_in(self.spec)
-        if refusal(self.spec, header, self._held) or len(packet) - 1 != wanted:
-            status = self._admit(header)
-            if not status and header.opcode == Opcode.LOAD:  # the blocks that came are kept
-                self._store(header.source, packet[1 : 1 + wanted].view(np.float32))
-            return Reply(status or Status.BAD_LENGTH)
-        return self.run(read_command(self.spec, packet))
-
-    def _admit(self, header: Header) -> Status:
-        status = refusal(self.spec, header, self._held)
-        if header.opcode == Opcode.MULTIPLY:
-            self._held = None
-        return status
-
-    def _store(self, address: int, blocks: NDArray[np.float32]) -> Status:
-        codes, exponents = (
-            part[address:][: len(blocks)] for part in (self._codes, self._exponents)
+    def _operate(self, r: RowOperation, x: Octets, y: Octets | None = None) -> NDArray[Any]:
+        function = r.nonlinear(self.spec)
+        values = operate(
+            self.spec,
+            Operation(r.operation),
+            _floats(x, r.x_kind)[:, : r.width],
+            None if y is None else _floats(y, r.y_kind)[:, : r.width],
+            scalar=FP32.values(np.array(r.scalar)).item(),
+            function=function and function.name,
+            visible=r.visible,
         )
-        overflow = False
-        for rows in chunks(blocks):
-            encoded = encode_floats(blocks[rows], self.spec.activations, self.spec.rounding)
-            codes[rows], exponents[rows] = encoded["codes"], encoded["exponent"]
-            overflow |= encoded["overflow"].any()
-        return Status.BLOCK_OVERFLOW if overflow else Status.OK
-
-    def _fetch(self, address: int, rows: int, depth: int) -> BlockTensor:
-        span = slice(address, address + rows * depth)
-        codes, exponents = (part[span].reshape(rows, -1) for part in (self._codes, self._exponents))
-        return BlockTensor(self.spec.activations, codes.copy(), exponents.copy())
-
-    def _multiply(self, command: Command) -> Reply:
-        spec, header = self.spec, command.header
-        assert command.weights is not None
-        if header.start != Start.HELD:
-            self._sums = np.zeros((header.rows, header.groups(spec) * spec.columns), np.float32)
-            if command.bias is not None:
-                self._sums[:] = command.bias
-        activations = self._fetch(header.source, header.rows, header.depth)
-        overflow = accumulate_products(self._sums, activations, command.weights)
-        status = Status.FP32_OVERFLOW if overflow else Status.OK
-        if header.destination == Destination.HOLD:
-            self._held = header.rows, header.width
-            return Reply(status)
-        results, flags = self._finish(header)
-        if header.destination == Destination.HOST:
-            return Reply(status | flags, results)
-        return Reply(status | flags | self._store(header.target, as_blocks(results, spec.rows)))
-
-    def _finish(self, header: Header) -> tuple[NDArray[np.float32], Status]:
-        """The sums, masked and through the header's function."""
-        kept: Any = header.width
-        if header.visible:
-            kept = np.minimum(header.visible + np.arange(header.rows), kept)[:, None]
-        masked = np.arange(self._sums.shape[1]) >= kept
-        function = FUNCTIONS[header.function]
-        if function is None:
-            return np.where(masked, np.float32(0), self._sums), Status.OK
-        sums = np.where(masked, np.float32(-np.inf), self._sums)
-        with np.errstate(over="ignore"):
-            halves = sums.astype(np.float16) + np.float16(0)
-        overflow = (np.isinf(halves) & np.isfinite(sums)).any()
-        results = np.zeros_like(sums)
-        results[:, : header.width] += evaluate(
-            function, halves[:, : header.width], self.spec.nonlinear
+        if r.result_kind == Output.FP32:
+            return float32_patterns(values)
+        blocks = encode_rows(self.spec, values, encoding(r.result_kind))
+        if r.result_kind == Output.VALUE_SCALES:
+            return scale_patterns(blocks)
+        piece = {Output.VALUE_CODES: self.layout.strips, Output.KEYS: self.layout.key}.get(
+            Output(r.result_kind), self.layout.inputs
         )
-        return results, Status.FP16_OVERFLOW if overflow else Status.OK
+        return piece.write(blocks.codes.reshape(-1, *piece.codes.shape), blocks.scales)
 
 
-def model(spec: AcceleratorSpec, inputs: Traffic) -> Traffic:
-    machine = Machine(spec)
-    replies = (machine.run_packet(packet) for packet in as_packets(inputs["s_axis"]))
-    return {"m_axis": as_beats(reply_packet(spec, reply) for reply in replies)}
+def _floats(octets: Octets, kind: int) -> NDArray[np.float32]:
+    source = FLOAT_TYPES[Floats(kind).name.lower()]
+    rows = np.ascontiguousarray(octets).reshape(len(octets), -1)
+    return source.values(rows.view(f"<u{source.bits // 8}"))
+
+
+def _matrix(fmt: Format, codes: NDArray[Any], scales: NDArray[Any], rows: int) -> BlockTensor:
+    """The array multiplies codes, whether or not they stand for rotated values."""
+    plain = replace(fmt, rotation=None)
+    return BlockTensor(plain, codes.reshape(rows, -1), scales.reshape(rows, -1))
+
+
+def add_products(sums: NDArray[np.float32], a: BlockTensor, b: BlockTensor) -> None:
+    """sums += a @ b.T. A sum that began infinite, as a mask does, has not overflowed."""
+    infinite = np.isinf(sums)
+    if infinite.any():
+        given = sums.copy()
+        accumulate_products(given, a, b)
+        sums[infinite] = np.nan
+    if accumulate_products(sums, a, b):
+        raise Stop(Fault.FP32_OVERFLOW)
+    if infinite.any():
+        sums[:] = given
+
+
+def to_halves(sums: NDArray[Any], *, scores: bool = False) -> NDArray[np.float16]:
+    """Sums as they are stored in FP16."""
+    with np.errstate(over="ignore"):
+        halves = sums.astype(np.float16)
+    bits = halves.view(np.uint16)
+    bits *= bits != 0x8000  # the hardware has no -0
+    if not scores and ((bits & 0x7FFF == FP16.infinity) & np.isfinite(sums)).any():
+        raise Stop(Fault.FP16_OVERFLOW)
+    return halves
+
+
+def operate(
+    spec: AcceleratorSpec,
+    operation: Operation,
+    x: NDArray[Any],
+    y: NDArray[Any] | None = None,
+    *,
+    scalar: float = 1.0,
+    function: str | None = None,
+    visible: int = 0,
+) -> NDArray[np.float32]:
+    """A RowOperation's results, before they are stored. The last two axes are rows and values."""
+    *_, rows, width = x.shape
+    hidden = np.arange(width) >= visible + np.arange(rows)[:, None] if visible else np.False_
+    if function:
+        x = np.where(hidden, -np.inf, x) if visible else x
+        is_softmax = function == SOFTMAX.name
+        x = to_halves(x, scores=is_softmax)
+        if is_softmax and (x == np.inf).any():
+            raise Stop(Fault.FP16_OVERFLOW)
+        x = nonlinear.evaluate(function, x, spec.nonlinear)
+    y = np.full(width, operation != Operation.ADD, np.float32) if y is None else y
+    operands = (x, np.where(hidden, np.float32(0), y) if visible else y)
+    x, y = (_padded(v.astype(np.float32, copy=False), spec.lanes) for v in operands)
+    results, overflow = vector.evaluate(spec.vector, operation, x, y, scalar)
+    if overflow.any():
+        raise Stop(Fault.FP32_OVERFLOW)
+    return results[..., :width]
+
+
+def _padded(values: NDArray[Any], size: int) -> NDArray[Any]:
+    return as_blocks(values, size).reshape(*values.shape[:-1], -1)
+
+
+def encode_rows(spec: AcceleratorSpec, values: NDArray[np.float32], operand: str) -> BlockTensor:
+    """Rows, padded to whole items, as the chip stores one of `spec.encodings`."""
+    encoded = spec.encodings[operand]
+    fmt = (
+        spec.activations if operand in ("activations", "probabilities") else layout_of(spec).blocks
+    )
+    blocks = as_blocks(_padded(values, spec.item_values), spec.rows)
+    codes, scales = np.empty(blocks.shape, fmt.code_dtype), np.empty(len(blocks), fmt.scale.dtype)
+    rule = encoded.activation_rule(spec.scale_rule)
+    for part in chunks(blocks):
+        codes[part], fields = encode_blocks(blocks[part], encoded, spec.rounding, scale_rule=rule)
+        if (fields > encoded.scale.nan).any():
+            raise Stop(Fault.BLOCK_OVERFLOW)
+        scales[part] = fields
+    scales <<= fmt.scale_bits - encoded.scale_bits
+    return _matrix(fmt, codes, scales, values.size // values.shape[-1])
+
+
+def scale_patterns(blocks: BlockTensor) -> NDArray[np.uint16]:
+    """Each block's scale in bfloat16, which holds all the bits that an encoder gives it."""
+    fmt, fields = blocks.format, blocks.scales.astype(np.int32)
+    shifted = fields << _BF16.fraction_bits >> fmt.scale.mantissa_bits
+    patterns = shifted + (_BF16.bias - fmt.bias << _BF16.fraction_bits)
+    return np.where(blocks.exponents == fmt.nan_exponent, _BF16.nan, patterns).astype(np.uint16)

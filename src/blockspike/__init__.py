@@ -11,9 +11,10 @@ __getattr__, __all__ = lazy_names(
         "golden.packing": "pack unpack to_hex from_hex",
         "golden.store": "save_tensors load_tensors",
         "golden.accelerator.spec": "AcceleratorSpec",
-        "runtime.driver": "Driver GoldenBackend Layer",
-        "runtime.tiling": "LayerShape",
-        "runtime.cycles": "chain_cost decoder_cost",
+        "runtime.driver": "Driver Layer",
+        "runtime.backends": "GoldenBackend",
+        "runtime.chains": "LayerShape",
+        "runtime.cycles": "chain_cost",
         "sim_tests.harness.accelerator": "RtlBackend",
     },
 )

@@ -1,0 +1,1 @@
+"""The vector unit: normalisation, rotary embedding, sums and products of rows."""
