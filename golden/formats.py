@@ -67,6 +67,15 @@ class Format(Element):
         rotation = activations.rotation
         return replace(self, rotation=rotation and Rotation.for_weights(rotation.size))
 
+    def with_scale_mantissa(self, bits: int) -> "Format":
+        """The same elements and blocks, with a scale of this many mantissa bits."""
+        if bits == self.scale.mantissa_bits and not self.scale.two_level:
+            return self
+        found = _by_name(_plain_name(self) + (f"_s{bits}" if bits else ""))
+        wide = self.exponent_bits if self.exponent_bits in EXPONENT_BITS else None
+        found = Format.parse(found, exponent_bits=wide, block_size=self.block_size)
+        return Format.parse(replace(found, rotation=self.rotation))
+
     def _encoder_rotation(self) -> Rotation:
         # Rotated values are much alike in size, so ranges add about one bit of precision.
         precision = min(self.magnitude_bits, self.significand_bits + 1)
@@ -183,12 +192,18 @@ def _integer(bits: int) -> Format:
     return replace(_finer(bfp(bits - 1), SCALE_MANTISSA_BITS[-1]), name=f"int{bits}")
 
 
+def _plain_name(element: Element) -> str:
+    """The BBFP, BFP or eXmY format whose elements are these, or the nearest to them."""
+    m = element.mantissa_bits
+    if element.hidden_bit:
+        return f"e{element.range_bits}m{m}"
+    return f"bbfp{m}_{m - element.range_step}" if element.range_bits else f"bfp{m}"
+
+
 def _finer(base: Format, bits: int) -> Format:
     name = f"{base}_s{bits}"
     if base.scale != Scale():
-        floats = f"e{base.range_bits}m{base.mantissa_bits}"
-        twin = floats if base.hidden_bit else f"bfp{base.mantissa_bits}"
-        nearest = f"{twin}_s{_within(bits, SCALE_MANTISSA_BITS)}"
+        nearest = f"{_plain_name(base)}_s{_within(bits, SCALE_MANTISSA_BITS)}"
         raise _refuse(name, f"the scale of {base} is fixed", nearest)
     if bits not in SCALE_MANTISSA_BITS:
         nearest = f"{base}_s{SCALE_MANTISSA_BITS[-1]}" if bits else base.name

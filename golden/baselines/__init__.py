@@ -1,0 +1,1 @@
+"""Olive and Oltron-style: the outlier-aware schemes that BBAL compares itself with."""

@@ -1,0 +1,1 @@
+"""The PEs of Olive and of an Oltron-style array."""
