@@ -6,18 +6,32 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from blockspike.golden.floats import FP32, accumulate_runs, scaled_to_float32
+from blockspike.golden.floats import accumulate_runs, scaled_to_float32
 from blockspike.golden.formats import BLOCK_SIZES, Format
 from blockspike.golden.linear.mac import random_ends
-from blockspike.golden.linear.operands import OperandSpec, block_sums, operand_corners, operand_rows
+from blockspike.golden.linear.operands import (
+    BlockSpec,
+    OperandSpec,
+    block_sums,
+    mostly_finite,
+    nan_blocks,
+    operand_corners,
+    operand_rows,
+    scale_products,
+)
+from blockspike.golden.rows import as_blocks
 from blockspike.golden.spec import option
 from blockspike.golden.tensor import BlockTensor
 from blockspike.golden.traffic import Beats, Traffic, join_beats
+from blockspike.support.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)
-class DotSpec(OperandSpec):
-    lanes: int = option(32, "Values in a block.", choices=BLOCK_SIZES)
+class DotSpec(BlockSpec):
+    size_option = "lanes"
+    lanes: int = option(
+        None, "Values in a block [default: 32; 16 for nvfp4].", kind=int, choices=BLOCK_SIZES
+    )
     stages: int = option(3, "Register stages, the accumulator included.", limits=(1, 6))
 
     @property
@@ -27,10 +41,13 @@ class DotSpec(OperandSpec):
 
 def terms(spec: OperandSpec, beats: Beats) -> NDArray[np.float32]:
     """Each pair of blocks' dot product, as FP32."""
-    a_exponent, b_exponent = (beats[name].astype(int) for name in ("a_exponent", "b_exponent"))
-    powers = a_exponent + b_exponent - spec.unit_bias
-    values = scaled_to_float32(block_sums(spec, beats["a"], beats["b"]), powers)
-    values[(a_exponent == spec.a.nan_exponent) | (b_exponent == spec.b.nan_exponent)] = np.nan
+    a, b = ((beats[side], beats[f"{side}_exponent"]) for side in "ab")
+    factors, exponents = scale_products(spec, a[1], b[1])
+    sums = block_sums(spec, a[0], b[0])
+    if spec.sum_bits(a[0].shape[-1]) + spec.factor_bits > 63:
+        sums, factors = sums.astype(object), factors.astype(object)
+    values = scaled_to_float32(sums * factors, exponents - spec.unit_bias)
+    values[nan_blocks(spec.a, *a) | nan_blocks(spec.b, *b)] = np.nan
     return values
 
 
@@ -39,57 +56,81 @@ def model(spec: DotSpec, inputs: Traffic) -> Traffic:
 
 
 def row_products(a: BlockTensor, b: BlockTensor) -> Traffic:
-    """The input for the dot product of each row of `a` with the same row of `b`."""
-    per_row = a.exponents.shape[-1]
+    """The input for the dot product of each row of `a` with the same row of `b`.
+
+    A block of `b` may span several of `a`.
+    """
+    size, per_row = a.format.block_size, a.scales.shape[-1]
+    if b.format.block_size < size:
+        raise InputError(f"the weights' blocks must hold at least the activations' {size} values")
     beats = {
         "a": a.code_blocks(),
-        "b": b.code_blocks(),
-        "a_exponent": a.exponents.reshape(-1),
-        "b_exponent": b.exponents.reshape(-1),
-        "last": np.arange(a.exponents.size) % per_row == per_row - 1,
+        "b": as_blocks(b.codes, size),
+        "a_exponent": a.scales.reshape(-1),
+        "b_exponent": b.scales[..., np.arange(per_row) * size // b.format.block_size].reshape(-1),
+        "last": np.arange(a.scales.size) % per_row == per_row - 1,
     }
     return {"i": beats}
 
 
-def _has_extremes(spec: OperandSpec) -> bool:
-    """Whether both exponent fields are wide, so that sums can overflow or be subnormal."""
-    return spec.a.exponent_bits == spec.b.exponent_bits == FP32.exponent_bits
+def _scales(fmt: Format, exponents: NDArray[Any], rng: np.random.Generator) -> NDArray[np.int64]:
+    """Fields of numbers, with these exponents or the nearest, and random mantissas."""
+    bits = fmt.scale.mantissa_bits
+    fields = exponents.clip(0, (fmt.scale.nan - 1) >> bits) << bits
+    return np.minimum(fields + rng.integers(0, 1 << bits, fields.shape), fmt.scale.nan - 1)
 
 
-def random_exponents(fmt: Format, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
+def random_scales(fmt: Format, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
     """Mostly near the bias, so that terms overlap; then anywhere, both ends and NaN."""
+    nan = fmt.scale.nan
     choices = [
-        fmt.bias + rng.integers(-3, 4, count),
-        fmt.bias + rng.integers(-14, 15, count),
-        rng.integers(0, fmt.nan_exponent, count),
-        rng.choice([0, fmt.nan_exponent - 1, fmt.nan_exponent], count),
+        _scales(fmt, fmt.bias + rng.integers(-3, 4, count), rng),
+        _scales(fmt, fmt.bias + rng.integers(-14, 15, count), rng),
+        rng.integers(0, nan, count),
+        rng.choice([0, 0, nan - 1, nan - 1, nan, (1 << fmt.scale_bits) - 1], count),
     ]
     return np.choose(rng.choice(4, count, p=[0.55, 0.3, 0.1, 0.05]), choices)
 
 
+def _extremes(spec: DotSpec) -> tuple[bool, bool]:
+    """Whether a block's term can easily be subnormal, and whether it can easily overflow."""
+    bits = spec.sum_bits(spec.lanes) + spec.factor_bits
+    highest = spec.a.nan_exponent + spec.b.nan_exponent - 2
+    return bits - spec.unit_bias < -130, highest + bits - spec.unit_bias > 140
+
+
 def stimulus(spec: DotSpec, rng: np.random.Generator) -> Traffic:
     a, b = operand_rows(spec, spec.lanes, rng, random_rows=240)
-    count, (top_a, top_b) = len(a), (spec.a.nan_exponent, spec.b.nan_exponent)
+    if spec.a.special_codes or spec.b.special_codes:  # most of those rows make NaN
+        a, b = (
+            np.concatenate([x, mostly_finite(f, x, rng)]) for f, x in ((spec.a, a), (spec.b, b))
+        )
+    count, (top_a, top_b) = len(a), (spec.a.scale.nan, spec.b.scale.nan)
+    finite = np.flatnonzero(~(spec.a.is_special(a) | spec.b.is_special(b)).any(axis=1))
+    sums = block_sums(spec, a[finite], b[finite])
     beats = {
         "a": a,
         "b": b,
-        "a_exponent": random_exponents(spec.a, count, rng),
-        "b_exponent": random_exponents(spec.b, count, rng),
+        "a_exponent": random_scales(spec.a, count, rng),
+        "b_exponent": random_scales(spec.b, count, rng),
         "last": random_ends(count, 8, rng),
     }
 
-    def pairs(a_exponent: Any, b_exponent: Any, count: int, rows: Any = None) -> Beats:
+    def pairs(a_scale: Any, b_scale: Any, count: int, rows: Any = None) -> Beats:
         """Runs of two beats."""
-        rows = rng.integers(0, len(a), 2 * count) if rows is None else np.resize(rows, 2 * count)
+        rows = rng.choice(finite, 2 * count) if rows is None else np.resize(rows, 2 * count)
         return {
             "a": a[rows],
             "b": b[rows],
-            "a_exponent": np.resize(a_exponent, 2 * count),
-            "b_exponent": np.resize(b_exponent, 2 * count),
+            "a_exponent": np.resize(a_scale, 2 * count),
+            "b_exponent": np.resize(b_scale, 2 * count),
             "last": np.arange(2 * count) % 2 == 1,
         }
 
-    cancelling = pairs(spec.a.bias, spec.b.bias, 24, np.repeat(rng.integers(10, count, 24), 2))
+    # Scales that keep even the widest sums finite.
+    lower = max(spec.sum_bits(spec.lanes) - spec.a.point - spec.b.point - 100, 0)
+    usual = (np.repeat(_scales(f, np.full(24, f.bias - lower), rng), 2) for f in (spec.a, spec.b))
+    cancelling = pairs(*usual, count=24, rows=np.repeat(rng.choice(finite[10:], 24), 2))
     flipped = cancelling["a"][1::2]
     flipped[:] = (
         -flipped % 256 if spec.a.twos_complement else flipped ^ 1 << spec.a.element_bits - 1
@@ -97,12 +138,15 @@ def stimulus(spec: DotSpec, rng: np.random.Generator) -> Traffic:
     flipped[8:, 0] ^= 1
     cancelling["a"][:2] = 0
     parts = [beats, cancelling, pairs([top_a, 0, 0, 0], [0, 0, 0, top_b], 2)]
-    if _has_extremes(spec):
-        width = spec.sum_bits(spec.lanes)
-        for power in (-149 - width // 2, -126 - width // 2, 128 - width + 4):
+    if any(_extremes(spec)):
+        width = spec.sum_bits(spec.lanes) + spec.factor_bits
+        for power in (-149 - width // 2, -126 - width + 4, 128 - width + 4):
             total = spec.unit_bias + power + np.repeat(np.arange(-20, 20), 2)
-            parts.append(pairs(total // 2, total - total // 2, 40))
-        parts.append(pairs(top_a - 1, top_b - 1, 1, rows=[0, 1]))
+            share = total * spec.a.bias // (spec.a.bias + spec.b.bias)
+            parts.append(
+                pairs(_scales(spec.a, share, rng), _scales(spec.b, total - share, rng), 40)
+            )
+        parts.append(pairs(top_a - 1, top_b - 1, 1, rows=finite[[sums.argmax(), sums.argmin()]]))
     return {"i": join_beats(parts)}
 
 
@@ -110,13 +154,18 @@ def corners(spec: DotSpec, inputs: Traffic) -> dict[str, Any]:
     beats, out = inputs["i"], model(spec, inputs)["o"]
     y, last = out["y"].view(np.float32), beats["last"].astype(bool)
     found = operand_corners(spec, beats["a"], beats["b"]) | {
-        "NaN activations": (beats["a_exponent"] == spec.a.nan_exponent).any(),
-        "NaN weights": (beats["b_exponent"] == spec.b.nan_exponent).any(),
+        "NaN activations": (beats["a_exponent"] == spec.a.scale.nan).any(),
+        "NaN weights": (beats["b_exponent"] == spec.b.scale.nan).any(),
         "run of one block": last[0],
         "cancellation to zero": ((y == 0) & (terms(spec, beats)[last] != 0)).any(),
     }
-    if _has_extremes(spec):
+    for side, fmt in (("a", spec.a), ("b", spec.b)):
+        if fmt.special_codes:
+            found[f"one special code in {side}"] = 1 in fmt.is_special(beats[side]).sum(axis=1)
+    underflows, overflows = _extremes(spec)
+    if underflows:
         found["subnormal result"] = ((y != 0) & (np.abs(y) < 2.0**-126)).any()
+    if overflows:
         found["overflow"] = (out["overflow"] & np.isinf(y)).any()
         found["opposite infinities"] = (out["overflow"] & np.isnan(y)).any()
     return found

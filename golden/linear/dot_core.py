@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from blockspike.golden.linear.operands import OperandSpec, block_sums, operand_corners, operand_rows
+from blockspike.golden.linear.operands import ProductSpec, block_sums, operand_corners, operand_rows
 from blockspike.golden.spec import option
 from blockspike.golden.traffic import Traffic
 
@@ -13,7 +13,7 @@ MOST_LANES = 256
 
 
 @dataclass(frozen=True, kw_only=True)
-class DotCoreSpec(OperandSpec):
+class DotCoreSpec(ProductSpec):
     lanes: int = option(32, "Products in a sum.", limits=(1, MOST_LANES))
 
     @property

@@ -23,7 +23,9 @@ def _row_pairs(operands: Operands, rows_per_tile: int) -> tuple[Any, Any]:
     return inputs.reshape(-1, DEPTH), weights.reshape(-1, DEPTH)
 
 
-def _quantized(spec: OperandSpec, pair: tuple[Any, Any], block_size: int) -> list[BlockTensor]:
+def _quantized(
+    spec: OperandSpec, pair: tuple[Any, Any], block_size: int | None = None
+) -> list[BlockTensor]:
     sides = zip(pair, (spec.a, spec.b), strict=True)
     return [quantize(values, fmt, block_size=block_size) for values, fmt in sides]
 
@@ -38,7 +40,7 @@ def _runs(a: Any, b: Any, length: int) -> Traffic:
 
 
 def _encoder(spec: EncoderSpec, operands: Operands) -> Traffic:
-    values = np.resize(operands.inputs[:, ::8], (BEATS, spec.lanes))
+    values = np.resize(operands.inputs[:, ::8], (BEATS, spec.lanes)).reshape(-1, spec.width)
     if spec.source == FP16:
         return {"i": {"values": _fp16_patterns(values)}}
     return {"i": {"values": values.view(np.uint32) >> 32 - spec.source.bits}}
@@ -55,28 +57,28 @@ def _fp16_mac(spec: Fp16MacSpec, operands: Operands) -> Traffic:
 
 
 def _dot_core(spec: DotCoreSpec, operands: Operands) -> Traffic:
-    a, b = _quantized(spec, _row_pairs(operands, 8), spec.a.block_size)
+    a, b = _quantized(spec, _row_pairs(operands, 8))
     shape = (max(BEATS, a.codes.size // 8 // spec.lanes), spec.lanes)
     return {"i": {"a": np.resize(a.codes, shape), "b": np.resize(b.codes, shape)}}
 
 
 def _dot(spec: DotSpec, operands: Operands) -> Traffic:
-    return row_products(*_quantized(spec, _row_pairs(operands, 8), spec.lanes))
+    return row_products(*_quantized(spec, _row_pairs(operands, 8)))
 
 
 def _array(spec: ArraySpec, operands: Operands) -> Traffic:
     """Each layer's tile of weights stays in the array for all of that layer's tokens."""
     weights = operands.weights.take(np.arange(spec.columns), axis=1, mode="wrap")
     pair = operands.inputs[..., : spec.rows], weights[..., : spec.rows]
-    a, b = _quantized(spec, pair, spec.rows)
+    a, b = _quantized(spec, pair)
     last = np.arange(TILES * TOKENS) % TOKENS == TOKENS - 1
     return {
-        "i": {"codes": a.code_blocks(), "exponent": a.exponents.reshape(-1), "last": last},
-        "w": {"codes": b.codes.reshape(TILES, -1), "exponents": b.exponents[..., 0]},
+        "i": {"codes": a.code_blocks(), "exponent": a.scales.reshape(-1), "last": last},
+        "w": {"codes": b.codes.reshape(TILES, -1), "exponents": b.scales[..., 0]},
     }
 
 
-ENCODER = Workload("value", lambda spec: spec.lanes, _encoder)
+ENCODER = Workload("value", lambda spec: spec.width, _encoder)
 MAC = Workload("MAC", lambda spec: 1, _mac)
 FP16_MAC = Workload("MAC", lambda spec: 1, _fp16_mac)
 DOT_CORE = Workload("MAC", lambda spec: spec.lanes, _dot_core)

@@ -14,6 +14,13 @@ def named(m: Module, name: str, value: Value) -> Signal:
     return signal
 
 
+def submodule(m: Module, name: str, summary: str) -> Module:
+    """A plain part of `m`, with `summary` as its comment in the Verilog."""
+    m.submodules[name] = part = Module()
+    part.__doc__ = summary
+    return part
+
+
 def leading_zeros(value: Value) -> Value:
     """How many zeros precede the highest one; meaningless if there is none."""
 
@@ -28,6 +35,14 @@ def leading_zeros(value: Value) -> Value:
         return Cat(Mux(found, search(upper, half), search(lower, half)), ~found)
 
     return search(value, 1 << (len(value) - 1).bit_length())
+
+
+def top_bits(value: Value, width: int) -> Value:
+    """The highest `width` bits, padded below if need be. The lowest also stands for any dropped."""
+    spare = len(value) - width
+    if spare <= 0:
+        return Cat(Const(0, -spare), value)
+    return Cat(value[: spare + 1].any(), value[spare + 1 :])
 
 
 def shift_right_sticky(m: Module, name: str, value: Value, amount: Value) -> Signal:
@@ -50,7 +65,7 @@ def choose(index: Value, options: Sequence[Any]) -> Any:
 
 
 def maximum(m: Module, name: str, values: Sequence[Value]) -> Signal:
-    """The largest of unsigned values: its upper half, then the lower half of the lanes that tie.
+    """The largest of unsigned values: its highest bits, then the next bits of the lanes that tie.
 
     For many short values this is both smaller and quicker than a tree of comparators.
     """
@@ -68,8 +83,14 @@ def maximum(m: Module, name: str, values: Sequence[Value]) -> Signal:
             having += with_one
         return found
 
-    half = (width + 1) // 2
-    upper = search(range(half, width), [])
-    level = (planes[place] | (~bit).replicate(count) for place, bit in upper.items())
-    found = upper | search(range(half), [named(m, f"{name}_tied", reduce(and_, level))])
+    # A step's logic doubles with each bit, so only a short value is searched in halves.
+    size = (width + 1) // 2 if width <= 8 else 3
+    found: dict[int, Value] = {}
+    tied: list[Value] = []
+    for low in reversed(range(0, width, size)):
+        bits = search(range(low, min(low + size, width)), tied)
+        found |= bits
+        if low:
+            level = (planes[place] | (~bit).replicate(count) for place, bit in bits.items())
+            tied = [named(m, f"{name}_tied{low}", reduce(and_, [*tied, *level]))]
     return named(m, name, Cat(found[place] for place in range(width)))

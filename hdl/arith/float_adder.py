@@ -1,35 +1,33 @@
-"""The FP32 adder. Its delay sets the clock of every unit that adds a term each cycle.
-
-A sum needs a long shift either to align its operands or to normalise, never both, and only the
-first kind needs rounding. So a far path and a near path run side by side, each half as long.
-"""
-
-from typing import Any
+"""The FP32 adder, as the quickest combinational circuit or the smallest one with a register."""
 
 from amaranth import Cat, Const, Module, Mux, Value
-from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from blockspike.golden.floats import FP32
 from blockspike.hdl.arith.bits import named, shift_right_sticky
-from blockspike.hdl.arith.floats import Float, normalise
+from blockspike.hdl.arith.floats import Float, FloatRounder, enable_key, normalise, round_float
 from blockspike.hdl.arith.words import CompoundAdder, distance
+from blockspike.hdl.repeats import Repeatable
 from blockspike.hdl.streams import register
 
 
-class FloatAdder(wiring.Component):
-    """y = a + b in FP32, nearest-even. With `enable` it takes one cycle.
+class FloatAdder(Repeatable):
+    """y = a + b in FP32, nearest-even.
 
-    It is smaller without `subnormals` or `infinities`, where its operands rule them out.
+    With `enable` it takes one cycle. It is smaller without `subnormals` or `infinities`, where
+    its operands rule them out.
     """
 
     def __init__(
         self, *, subnormals: bool = True, infinities: bool = True, enable: Value | None = None
     ) -> None:
         self.subnormals, self.infinities, self.enable = subnormals, infinities, enable
-        super().__init__({"a": In(FP32.bits), "b": In(FP32.bits), "y": Out(FP32.bits)})
+        super().__init__(
+            (subnormals, infinities, enable_key(enable)),
+            {"a": In(FP32.bits), "b": In(FP32.bits), "y": Out(FP32.bits)},
+        )
 
-    def elaborate(self, platform: Any) -> Module:
+    def build(self) -> Module:
         m, a, b = Module(), Float(self.a, FP32), Float(self.b, FP32)
         sides = {"a": a, "b": b}
         significands = {n: named(m, f"{n}_significand", x.significand) for n, x in sides.items()}
@@ -38,35 +36,86 @@ class FloatAdder(wiring.Component):
             for n, x in sides.items()
         ]
         subtract = named(m, "subtract", a.negative ^ b.negative)
-        gap, a_leads = distance(m, "gap", *exponents)
-        exponent = self._halfway(m, "exponent", Mux(a_leads, *exponents))
+        is_nan = not_finite = named(m, "not_finite", a.field.all() | b.field.all())
+        if self.infinities:
+            opposed = a.field.all() & b.field.all() & subtract
+            is_nan = named(m, "is_nan", a.is_nan | b.is_nan | opposed)
+        paths = self._two_paths if self.enable is None else self._one_path
+        m.d.comb += self.y.eq(paths(m, significands, exponents, subtract, not_finite, is_nan))
+        return m
 
+    def _one_path(
+        self,
+        m: Module,
+        significands: dict[str, Value],
+        exponents: list[Value],
+        subtract: Value,
+        not_finite: Value,
+        is_nan: Value,
+    ) -> Value:
+        """Align and add, then normalise and round. The sum between them is few bits to hold."""
+        assert self.enable is not None
+        a, b = significands.values()
+        gap, a_leads = distance(m, "gap", *exponents)
+        # Below each significand: a guard bit, a rounding bit and a sticky bit.
+        leading = named(m, "leading", Cat(Const(0, 3), Mux(a_leads, a, b)))
+        trailing = named(m, "trailing", Cat(Const(0, 3), Mux(a_leads, b, a)))
+        aligned = shift_right_sticky(m, "aligned", trailing, gap)
+        # Which to negate is found meanwhile: with equal exponents it may be the leading one.
+        order = CompoundAdder(m, "order", self.a[:-1], named(m, "b_inverse", ~self.b[:-1]))
+        a_wins = named(m, "a_wins", order.plus(Const(0))[-1])
+        upset = named(m, "upset", a_wins ^ a_leads)
+        terms = (
+            named(m, f"{name}_term", word ^ (subtract & is_smaller).replicate(len(word)))
+            for name, word, is_smaller in (("first", leading, upset), ("second", aligned, ~upset))
+        )
+        total = named(m, "total", CompoundAdder(m, "sum", *terms).plus(subtract))
+        width, top = len(total), FP32.infinity >> FP32.fraction_bits
+        limits = (2 if self.subnormals else width, top if self.infinities else top - 2)
+        y = round_float(
+            m,
+            FloatRounder(FP32, width, limits),
+            self.enable,
+            magnitude=Cat(total[:-1], total[-1] & ~subtract),
+            exponent=Mux(a_leads, *exponents) + 1,
+            negative=Mux(a_wins, self.a[-1], self.b[-1]),
+            infinite=not_finite if self.infinities else 0,
+            nan=is_nan,
+        )
+        # The rounder has no -0, which is the sum of two of them.
+        minus = register(m, self.a[-1] & self.b[-1] & ~is_nan, self.enable, "both_negative_s1")
+        return Cat(y[:-1], y[-1] | minus)
+
+    def _two_paths(
+        self,
+        m: Module,
+        significands: dict[str, Value],
+        exponents: list[Value],
+        subtract: Value,
+        not_finite: Value,
+        is_nan: Value,
+    ) -> Value:
+        """A far path and a near path side by side, each half as long as one path.
+
+        A sum needs a long shift either to align its operands or to normalise, never both, and
+        only the first kind needs rounding.
+        """
+        gap, a_leads = distance(m, "gap", *exponents)
+        exponent = named(m, "exponent", Mux(a_leads, *exponents))
         far, overflows = self._far(m, significands, subtract, gap, a_leads, exponent)
         difference, a_wins = _near_difference(m, significands, *exponents)
-        difference = self._halfway(m, "cancelled", difference)
-        is_close = self._halfway(m, "is_close", subtract & ~gap[1:].any())
+        is_close = named(m, "is_close", subtract & ~gap[1:].any())
         needs_rounding = difference[-1] & difference[0]
         normal, field = normalise(m, difference, exponent, subnormals=self.subnormals)
 
         takes_a = Mux(gap.any(), a_leads, a_wins)
-        negative = self._halfway(m, "negative", Mux(takes_a, a.negative, b.negative))
+        negative = named(m, "negative", Mux(takes_a, self.a[-1], self.b[-1]))
         near = Cat(normal[1:-1], field, negative & difference.any())
         finite = named(m, "finite", Mux(is_close & ~needs_rounding, near, Cat(far, negative)))
-
-        not_finite = self._halfway(m, "not_finite", a.field.all() | b.field.all())
-        special: Value = Const(FP32.nan)
-        if self.infinities:
-            is_nan = a.is_nan | b.is_nan | (a.is_infinite & b.is_infinite & subtract)
-            infinity = Cat(Const(FP32.infinity), negative)
-            special = Mux(self._halfway(m, "is_nan", is_nan), special, infinity)
-            not_finite |= overflows
-        m.d.comb += self.y.eq(Mux(not_finite, special, finite))
-        return m
-
-    def _halfway(self, m: Module, name: str, value: Value) -> Value:
-        """`value`, through the register if there is one."""
-        value = named(m, name, value)
-        return value if self.enable is None else register(m, value, self.enable, f"{name}_s1")
+        if not self.infinities:
+            return Mux(not_finite, FP32.nan, finite)
+        special = Mux(is_nan, FP32.nan, Cat(Const(FP32.infinity), negative))
+        return Mux(not_finite | overflows, special, finite)
 
     def _far(
         self,
@@ -84,9 +133,8 @@ class FloatAdder(wiring.Component):
         )
         smaller = named(m, "smaller", Cat(Const(0, 2), Mux(a_leads, b, a)))
         aligned = shift_right_sticky(m, "aligned", smaller, gap)
-        larger = self._halfway(m, "larger", Mux(a_leads, a, b))
-        addend = self._halfway(m, "addend", aligned ^ subtract.replicate(len(aligned)))
-        subtract = self._halfway(m, "subtracts", subtract)
+        larger = named(m, "larger", Mux(a_leads, a, b))
+        addend = named(m, "addend", aligned ^ subtract.replicate(len(aligned)))
 
         # Half a last place is added both for a sum below 2 and for one above. A tie clears it.
         low = named(m, "low", (Cat(subtract, 0, 0, larger[0]) + Cat(subtract, addend[:3]))[1:])

@@ -1,5 +1,6 @@
 """IEEE floats: taking them apart, and rounding to them."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,8 +8,8 @@ from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from blockspike.golden.floats import FP32, FloatType
-from blockspike.hdl.arith.bits import leading_zeros, named, shift_right_sticky
+from blockspike.golden.floats import FloatType
+from blockspike.hdl.arith.bits import leading_zeros, named, shift_right_sticky, top_bits
 from blockspike.hdl.streams import register
 
 
@@ -49,6 +50,15 @@ class Float:
         return self.field.all() & ~self.fraction.any()
 
 
+def _shift_up(m: Module, magnitude: Value, searched: Value) -> tuple[Value, Value]:
+    """The magnitude, shifted up by the leading zeros of `searched`, and their count."""
+    zeros, normal = named(m, "zeros", leading_zeros(searched)), magnitude
+    for step in reversed(range(len(zeros))):  # the count's highest bit is known first
+        moved = normal.shift_left(1 << step)[: len(magnitude)]
+        normal = named(m, f"normal_by{1 << step}", Mux(zeros[step], moved, normal))
+    return normal, zeros
+
+
 def normalise(
     m: Module, magnitude: Value, exponent: Value, *, subnormals: bool
 ) -> tuple[Value, Value]:
@@ -59,56 +69,85 @@ def normalise(
     width, searched = len(magnitude), magnitude
     if subnormals:  # a marker stops the shift
         searched = named(m, "searched", magnitude | (Const(1 << width) >> exponent)[:width])
-    zeros, normal = named(m, "zeros", leading_zeros(searched)), magnitude
-    for step in reversed(range(len(zeros))):  # the count's highest bit is known first
-        moved = normal.shift_left(1 << step)[:width]
-        normal = named(m, f"normal_by{1 << step}", Mux(zeros[step], moved, normal))
+    normal, zeros = _shift_up(m, magnitude, searched)
     is_normal = normal[-1] if subnormals else magnitude.any()
     return normal, named(m, "field", Mux(is_normal, (exponent - zeros)[: len(exponent)], 0))
 
 
 class FloatRounder(wiring.Component):
-    """Normalises a magnitude and rounds it to a float, nearest-even. Zero is always +0.
+    """Normalises a magnitude and rounds it to the nearest float. Zero is always +0.
 
-    `exponent` is the biased exponent of the magnitude's top bit, within `exponents`. Logic for
-    subnormal and infinite results is built only where that range allows them. A `normalised`
-    magnitude has its top bit set wherever the result is normal.
+    Ties go to even unless `ties_away`. `exponent` is the biased exponent of the magnitude's top
+    bit, within `exponents`. Logic for subnormal and infinite results is built only where that range
+    allows them. A `normalised` magnitude has its top bit set wherever the result is normal. With
+    `enable`, a register follows the normalisation.
     """
 
     def __init__(
-        self, result: FloatType, width: int, exponents: tuple[int, int], *, normalised: bool = False
+        self,
+        result: FloatType,
+        width: int,
+        exponents: tuple[int, int],
+        *,
+        normalised: bool = False,
+        ties_away: bool = False,
+        enable: Value | None = None,
     ) -> None:
         self.result, (self.lowest, self.highest) = result, exponents
-        self.subnormals, self.normalised = self.lowest < width, normalised
+        self.subnormals, self.normalised, self.enable = self.lowest < width, normalised, enable
+        self.ties_away = ties_away
         self.layout = unrounded(width, exponents)
         super().__init__({"x": In(self.layout), "y": Out(result.bits)})
 
     def elaborate(self, platform: Any) -> Module:
         m, x, f = Module(), self.x, self.result.fraction_bits
-        magnitude, exponent = x.magnitude, x.exponent
+        normal, field = self._normal(m)
+        negative, infinite, nan = (
+            self._held(m, name, value)
+            for name, value in (
+                ("negative", x.negative & (x.magnitude.any() | x.infinite)),
+                ("infinite", x.infinite),
+                ("nan", x.nan),
+            )
+        )
+        fraction, guard, sticky = normal[2:-1], normal[1], normal[0]
+        up = guard if self.ties_away else guard & (sticky | fraction[0])
+        rounded = named(m, "rounded", Cat(fraction, field) + up)
+        top = self.result.infinity >> f
+        if self.highest + 1 >= top:  # rounding up from the field below gives infinity's own bits
+            infinite = infinite | (field >= top)
+        body = Signal(self.result.bits - 1, name="body")
+        m.d.comb += body.eq(Mux(infinite, self.result.infinity, rounded[: len(body)]))
         if self.lowest < 1:
-            # Room for a guard bit and a sticky bit below the last bit of a subnormal.
-            padded = Cat(Const(0, max(f + 3 - len(magnitude), 0)), magnitude)
-            tiny = named(m, "tiny", exponent < 1)
-            lack = named(m, "lack", Mux(tiny, 1 - exponent, 0)[: (1 - self.lowest).bit_length()])
-            magnitude = shift_right_sticky(m, "denormalised", padded, lack)
-            exponent = named(m, "floored", Mux(tiny, 1, exponent).as_unsigned())
-        if self.normalised:
-            field = named(m, "field", Mux(magnitude[-1], exponent, 0))
-        else:
-            magnitude, field = normalise(m, magnitude, exponent, subnormals=self.subnormals)
-        normal = Cat(Const(0, max(f + 3 - len(magnitude), 0)), magnitude)
-        fraction, guard, sticky = normal[-f - 1 : -1], normal[-f - 2], normal[: -f - 2].any()
-        rounded = named(m, "rounded", Cat(fraction, field) + (guard & (sticky | fraction[0])))
-        finite = rounded[: self.result.bits - 1]
-        infinite, top = x.infinite, self.result.infinity >> f
-        if self.highest + 1 >= top:
-            infinite = infinite | (rounded[f:] >= top)
-        body = Signal(self.result.bits - 1)
-        m.d.comb += body.eq(Mux(infinite, self.result.infinity, finite))
-        negative = x.negative & (body.any() if self.lowest < 1 else x.magnitude.any() | x.infinite)
-        m.d.comb += self.y.eq(Mux(x.nan, self.result.nan, Cat(body, negative)))
+            negative = negative & body.any()
+        m.d.comb += self.y.eq(Mux(nan, self.result.nan, Cat(body, negative)))
         return m
+
+    def _held(self, m: Module, name: str, value: Value) -> Value:
+        return value if self.enable is None else register(m, value, self.enable, f"{name}_s1")
+
+    def _normal(self, m: Module) -> tuple[Value, Value]:
+        """The result's significand above a guard bit and a sticky bit, and its exponent field."""
+        magnitude, exponent, size = self.x.magnitude, self.x.exponent, self.result.fraction_bits + 3
+        if self.lowest >= 1 and not self.normalised:
+            magnitude, field = normalise(m, magnitude, exponent, subnormals=self.subnormals)
+            magnitude = self._held(m, "normal", top_bits(magnitude, min(size, len(magnitude))))
+            return top_bits(magnitude, size), self._held(m, "field", field)
+        lowest = self.lowest
+        if not self.normalised:
+            magnitude, zeros = _shift_up(m, magnitude, magnitude)
+            exponent = named(m, "lowered", exponent - zeros)
+            lowest -= len(magnitude) - 1
+        magnitude = self._held(m, "normal", top_bits(magnitude, min(size, len(magnitude))))
+        magnitude, exponent = top_bits(magnitude, size), self._held(m, "exponent", exponent)
+        is_normal = magnitude[-1]
+        if lowest < 1:
+            tiny = named(m, "tiny", exponent < 1)
+            lack = named(m, "lack", Mux(tiny, 1 - exponent, 0)[: (1 - lowest).bit_length()])
+            magnitude = shift_right_sticky(m, "denormalised", magnitude, lack)
+            is_normal = is_normal & ~tiny
+        field = Mux(is_normal, exponent, 0)[: max(self.highest, 1).bit_length()]
+        return magnitude, named(m, "field", field)
 
 
 def unrounded(width: int, exponents: tuple[int, int]) -> data.StructLayout:
@@ -121,51 +160,22 @@ def unrounded(width: int, exponents: tuple[int, int]) -> data.StructLayout:
     )
 
 
+def enable_key(enable: Value | None) -> Hashable:
+    """What `enable` adds to a Repeatable's key. A part that reads an outside signal has no twin."""
+    if enable is None:
+        return None
+    return enable.value if isinstance(enable, Const) else object()
+
+
 def round_float(
     m: Module, rounder: FloatRounder, enable: Value | None = None, **fields: Any
 ) -> Value:
     """Feed these fields to the rounder, through a register if `enable` is given."""
     m.submodules.rounder = rounder
-    exact = Signal(rounder.layout)
+    exact = Signal(rounder.layout, name="exact")
     m.d.comb += [exact[name].eq(fields.get(name, 0)) for name in rounder.layout.members]
     m.d.comb += rounder.x.eq(exact if enable is None else register(m, exact, enable, "held"))
     return rounder.y
-
-
-class FloatEncoder(wiring.Component):
-    """y = integer * 2^(exponent - bias) as FP32, or NaN. With `enable` it takes one cycle."""
-
-    def __init__(self, width: int, highest: int, bias: int, enable: Value | None = None) -> None:
-        self.enable = enable
-        self.offset = FP32.bias - bias + width - 1
-        self.exponents = (self.offset, self.offset + highest)
-        super().__init__(
-            {
-                "integer": In(signed(width)),
-                "exponent": In(highest.bit_length()),
-                "nan": In(1),
-                "y": Out(FP32.bits),
-            }
-        )
-
-    @property
-    def has_extremes(self) -> bool:
-        """Whether sums of its results can be subnormal or infinite."""
-        return self.exponents[0] < len(self.integer) or self.exponents[1] + 26 > 2 * FP32.bias
-
-    def elaborate(self, platform: Any) -> Module:
-        m, width = Module(), len(self.integer)
-        y = round_float(
-            m,
-            FloatRounder(FP32, width, self.exponents),
-            self.enable,
-            magnitude=abs(self.integer),
-            exponent=self.exponent + self.offset,
-            negative=self.integer[-1],
-            nan=self.nan,
-        )
-        m.d.comb += self.y.eq(y)
-        return m
 
 
 class FloatConverter(wiring.Component):

@@ -45,7 +45,11 @@ class BitHeap:
 
     def total(self, slack: float = 0.0) -> list[Plane]:
         """The sum, lowest plane first, from a prefix adder that may be `slack` off its best."""
-        return prefix_adder(self._line, self._name, self._compress(2), slack)
+        return prefix_adder(self._line, self._name, self.two_rows(), slack)
+
+    def two_rows(self) -> list[list[Plane]]:
+        """One or two planes for each column, which a last adder must still add."""
+        return self._compress(2)
 
     def _compress(self, target: int) -> list[list[Plane]]:
         lanes, result = self._lanes, []

@@ -13,6 +13,8 @@ from typing import Any
 
 from amaranth import Cat, Const, Module, Signal, Value
 
+from blockspike.hdl.arith.bits import submodule
+from blockspike.hdl.repeats import unelaborated
 from blockspike.hdl.streams import register
 
 XOR = 1.0
@@ -48,9 +50,9 @@ class Timeline:
         self.period, self.enable = period, enable
         self._registers: dict[tuple[Plane, int], Value] = {}
 
-    def begin_part(self, name: str) -> None:
+    def begin_part(self, name: str, summary: str) -> None:
         """Put what follows in a submodule of this name."""
-        self.m = self._parent.submodules[name] = Module()
+        self.m = submodule(self._parent, name, summary)
 
     def meet(self, delay: float, *planes: Plane) -> tuple[list[Value], float, int]:
         """The planes' bits in one stage with room for `delay`; the start time; that stage."""
@@ -68,7 +70,7 @@ class Timeline:
         if stage == plane.stage or isinstance(plane.bits, Const):
             return plane.bits
         if (plane, stage) not in self._registers:
-            name = f"{getattr(plane.bits, 'name', 'bits')}_s{stage}"
+            name = f"{_name_of(plane.bits)}_s{stage}"
             earlier = self.at_stage(plane, stage - 1)
             self._registers[plane, stage] = register(self.m, earlier, self.enable, name)
         return self._registers[plane, stage]
@@ -96,13 +98,24 @@ class Timeline:
         return Cat(self.at_stage(plane, stage) for plane in planes)
 
 
+def _name_of(bits: Value) -> str:
+    """A signal's name, or one for bits that are cut, joined or inverted from signals."""
+    if isinstance(bits, Signal | Const):
+        return getattr(bits, "name", "constant")
+    if hasattr(bits, "start"):
+        return f"{_name_of(bits.value)}_from{bits.start}"
+    if hasattr(bits, "parts"):
+        return f"{_name_of(bits.parts[0])}_and_others"
+    return (
+        f"not_{_name_of(bits.operands[0])}" if bits.operator == "~" else _name_of(bits.operands[0])
+    )
+
+
 def balanced_period(build: Callable[[Timeline], Sequence[Plane]], stages: int) -> float:
     """About the shortest period at which what `build` makes spans `stages` stages."""
 
     def trial(period: float) -> Sequence[Plane]:
-        scratch = Module()
-        scratch._MustUse__silence = True
-        return build(_Rehearsal(scratch, period))
+        return build(_Rehearsal(unelaborated(Module()), period))
 
     if stages <= 1:
         return math.inf
@@ -120,7 +133,7 @@ def balanced_period(build: Callable[[Timeline], Sequence[Plane]], stages: int) -
 class _Rehearsal(Timeline):
     """Keeps the times and builds nothing."""
 
-    def begin_part(self, name: str) -> None:
+    def begin_part(self, name: str, summary: str) -> None:
         pass
 
     def at_stage(self, plane: Plane, stage: int) -> Value:

@@ -1,172 +1,43 @@
-"""Floats to a block: find the largest exponent, align every value to it, and round."""
+"""Floats to a block: find the peak, choose the scale, align every value to it, and round."""
 
+from collections.abc import Callable
+from functools import reduce
+from operator import or_
 from typing import Any
 
-from amaranth import Cat, Const, Module, Mux, Signal, Value
-from amaranth.lib import data, wiring
+from amaranth import Cat, Const, Module, Value
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from blockspike.golden.formats import Format
 from blockspike.golden.linear.encoder import EncoderSpec
-from blockspike.hdl.arith.bits import leading_zeros, maximum, named, shift_right_sticky
-from blockspike.hdl.arith.floats import Float
-from blockspike.hdl.linear.operands import element_fields
-from blockspike.hdl.repeats import Repeatable
-from blockspike.hdl.streams import Pipeline, beats, delay, lanes, register
+from blockspike.golden.rotation import Rotation
+from blockspike.hdl.arith.bits import leading_zeros, maximum, named
+from blockspike.hdl.linear.encoding.align import Aligner, Reach, Unpacking, peak_of, unpack
+from blockspike.hdl.linear.encoding.elements import (
+    ElementRounder,
+    FloatPlacer,
+    RangePicker,
+    ScaleDivider,
+    top_range,
+)
+from blockspike.hdl.linear.encoding.flow import Flow
+from blockspike.hdl.linear.encoding.rotation import IntegerRounder, Rescaler, mix_beats, mix_lanes
+from blockspike.hdl.linear.encoding.scale import ScaleChooser, ScaleRule
+from blockspike.hdl.linear.operands import element_fields, scale_fields
+from blockspike.hdl.streams import beats, lanes
 
-
-class _Frame:
-    """How input exponents, in the input's own bias, relate to a block's fixed-point frame."""
-
-    def __init__(self, spec: EncoderSpec) -> None:
-        source, fmt = spec.source, spec.block
-        #: The peak exponent that gives field 0; lower peaks are clamped to it.
-        self.floor = source.bias - fmt.bias + fmt.headroom
-        #: How far a subnormal, whose exponent counts as 1, may have to move up.
-        self.lift = max(1 - max(self.floor, 1 - source.fraction_bits), 0)
-        #: Magnitude bits, then a guard bit and a sticky bit.
-        self.width = fmt.magnitude_bits + 2
-        #: A value this many bits of distance below the peak, or more, rounds to zero.
-        self.near_bits = (fmt.magnitude_bits + self.lift).bit_length()
-        peak_bits = max(source.exponent_bits + (self.lift > 0), self.near_bits + 1)
-        self.reference = data.StructLayout(
-            {
-                "low": self.near_bits,
-                "high": peak_bits - self.near_bits,
-                "high_less_one": peak_bits - self.near_bits,
-                "usable": 1,
-            }
-        )
-
-
-class SharedExponent(wiring.Component):
-    """The block's exponent field, and the reference that its lanes align to.
-
-    With `enable`, the search ends in a register.
-    """
-
-    def __init__(self, spec: EncoderSpec, *, peak_given: bool, enable: Value | None) -> None:
-        self.spec, self.frame, self.enable = spec, _Frame(spec), enable
-        given = {"peak": In(spec.source.exponent_bits)} if peak_given else {}
-        super().__init__(
-            {
-                "values": In(lanes(spec.source.bits, spec.lanes)),
-                **given,
-                "exponent": Out(spec.block.exponent_bits),
-                "overflow": Out(1),
-                "reference": Out(self.frame.reference),
-            }
-        )
-
-    def elaborate(self, platform: Any) -> Module:
-        m, source, fmt, frame = Module(), self.spec.source, self.spec.block, self.frame
-        floats = [Float(value, source) for value in self.values]
-        fields = [self.peak] if "peak" in self.signature.members else [x.field for x in floats]
-        if frame.floor > 0:
-            fields.append(Const(frame.floor, source.exponent_bits))
-        largest = self._found(m, maximum(m, "largest", fields))
-        peak: Value = largest
-        is_zero: Value = Const(0)
-        if frame.floor < 0:  # the field reaches into the subnormals, so their leading zeros count
-            places = range(source.fraction_bits)
-            ones = Cat(Cat(x.fraction[k] for x in floats).any() for k in places)
-            merged = self._found(m, named(m, "merged", ones))
-            peak = named(m, "true_peak", Mux(largest.any(), largest, -leading_zeros(merged)))
-            is_zero = ~largest.any() & ~merged.any()
-        not_finite = named(m, "not_finite", largest.all())
-        highest = frame.floor + fmt.nan_exponent - 1
-        if highest < 2 * source.bias:
-            m.d.comb += self.overflow.eq((largest > highest) & ~not_finite)
-        is_nan = named(m, "is_nan", not_finite | self.overflow)
-        top = Signal(frame.near_bits + len(self.reference.high))
-        m.d.comb += [
-            top.eq(peak + frame.lift if frame.lift else peak),
-            self.exponent.eq(Mux(is_nan, fmt.nan_exponent, Mux(is_zero, 0, peak - frame.floor))),
-            self.reference.low.eq(top[: frame.near_bits]),
-            self.reference.high.eq(top[frame.near_bits :]),
-            self.reference.high_less_one.eq(top[frame.near_bits :] - 1),
-            self.reference.usable.eq(~is_nan),
-        ]
-        return m
-
-    def _found(self, m: Module, value: Signal) -> Value:
-        return value if self.enable is None else register(m, value, self.enable, f"{value.name}_s1")
-
-
-class Aligner(Repeatable):
-    """One float's magnitude in the block's units, above a guard bit and a sticky bit."""
-
-    def __init__(self, spec: EncoderSpec) -> None:
-        self.spec, self.frame = spec, _Frame(spec)
-        super().__init__(
-            spec,
-            {
-                "value": In(spec.source.bits),
-                "reference": In(self.frame.reference),
-                "fixed": Out(self.frame.width),
-            },
-        )
-
-    def build(self) -> Module:
-        m, frame, reference = Module(), self.frame, self.reference
-        x = Float(self.value, self.spec.source)
-        exponent = named(m, "exponent", x.exponent)
-        distance = named(m, "distance", reference.low - exponent[: frame.near_bits])
-        high = Signal.like(reference.high)
-        m.d.comb += high.eq(exponent[frame.near_bits :])
-        # No exponent exceeds the reference, so having all of a number's ones means equalling it.
-        level, below = (~(part & ~high).any() for part in (reference.high, reference.high_less_one))
-        near = named(m, "near", Mux(distance[-1], below, level) & reference.usable)
-        spare = len(x.significand) - frame.width - frame.lift
-        start = (
-            Cat(x.significand[: spare + 1].any(), x.significand[spare + 1 :])
-            if spare >= 0
-            else Cat(Const(0, -spare), x.significand)
-        )
-        shifted = shift_right_sticky(m, "shifted", named(m, "start", start), distance[:-1])
-        m.d.comb += self.fixed.eq(Mux(near, shifted[: frame.width], 0))
-        return m
-
-
-class ElementRounder(Repeatable):
-    """A sign and an aligned magnitude to an element: picks the range, rounds and saturates."""
-
-    def __init__(self, fmt: Format, rounding: str) -> None:
-        self.format, self.rounding = fmt, rounding
-        super().__init__(
-            (fmt, rounding),
-            {"negative": In(1), "fixed": In(fmt.magnitude_bits + 2), "code": Out(fmt.element_bits)},
-        )
-
-    def build(self) -> Module:
-        m, fmt, fixed = Module(), self.format, self.fixed
-        size = fmt.mantissa_bits
-        chosen = None
-        for index, shift in enumerate(fmt.shifts):
-            sticky, guard, kept = fixed[: shift + 1].any(), fixed[shift + 1], fixed[shift + 2 :]
-            option = Cat(guard & (sticky | kept[0]), kept[:size], Const(index, fmt.range_bits))
-            reaches = kept[size] if fmt.hidden_bit and index else fixed[size + 2 :].any()
-            chosen = option if chosen is None else Mux(reaches, option, chosen)
-        chosen = named(m, "chosen", chosen)
-        body, up = chosen[1:], chosen[0] if self.rounding == "nearest-even" else Const(0, 1)
-        if fmt.twos_complement:  # only positive values saturate: -128 exists
-            up = named(m, "up", up & (self.negative | ~body.all()))
-            flipped = Cat(body, Const(0, 1)) ^ self.negative.replicate(fmt.element_bits)
-            m.d.comb += self.code.eq(flipped + (up ^ self.negative))
-            return m
-        rounded = named(m, "rounded", (body + (up & ~body.all()))[: len(body)])
-        if fmt.range_bits and not fmt.hidden_bit:  # 2^m is flag 1 with mantissa 2^o, not 0
-            rounded = rounded | (up & body[:size].all()).shift_left(size - fmt.range_step)
-        m.d.comb += self.code.eq(Cat(rounded, self.negative & (body.any() | up)))
-        return m
+#: Levels of butterflies ahead of the register that may divide them.
+_EARLY_LEVELS = 2
 
 
 class Encoder(wiring.Component):
-    """Encodes one block of floats each cycle, exactly as `quantize` does.
+    """Encodes blocks of floats, exactly as `quantize` does.
 
-    A block with a NaN or an infinity becomes a NaN block. So does one too large for the exponent
-    field, which also sets `overflow`. With `peak_given`, `i.peak` must be the largest exponent
-    field among the values, and no search is built. Latency: `stages` cycles.
+    A beat of `i` has `width` values, lowest first, and one is taken each cycle. If that is less
+    than a block, earlier blocks wait while one is partly in. `exponent` is the whole scale field.
+    A block with a NaN or an infinity becomes a NaN block. So does one too large for the field,
+    which also sets `overflow`. With `peak_given`, `i.peak` must be the largest exponent field
+    among the values; it replaces the search where the scale depends on nothing else.
     """
 
     def __init__(self, spec: EncoderSpec, *, peak_given: bool = False) -> None:
@@ -175,42 +46,214 @@ class Encoder(wiring.Component):
         self.element_fields = {
             "values": {"sign": (top, top), "exponent": (top - 1, f), "fraction": (f - 1, 0)},
             "codes": element_fields(fmt),
+            "exponent": scale_fields(fmt),
         }
+        self.port_notes = {"i": "floats, lane 0 lowest", "o": "a block's elements and its scale"}
+        self.rule = ScaleRule.of(fmt, spec.scale_rule)
         given = {"peak": spec.source.exponent_bits} if peak_given else {}
         codes = lanes(fmt.element_bits, spec.lanes)
         super().__init__(
             {
-                "i": In(beats(values=lanes(spec.source.bits, spec.lanes), **given)),
-                "o": Out(beats(codes=codes, exponent=fmt.exponent_bits, overflow=1)),
+                "i": In(beats(values=lanes(spec.source.bits, spec.width), **given)),
+                "o": Out(beats(codes=codes, exponent=fmt.scale_bits, overflow=1)),
             }
         )
 
+    @property
+    def _frame_bits(self) -> int:
+        """An aligned magnitude: enough to divide exactly, then a guard bit and a sticky bit."""
+        return self.rule.spare_bits + self.spec.block.magnitude_bits + self.rule.mantissa_bits + 2
+
+    @property
+    def _floor(self) -> int:
+        """The peak's exponent, in the input's own bias, for which step 0 is field 0."""
+        return self.spec.source.bias - self.spec.block.bias + self.spec.block.headroom
+
+    @property
+    def _places_floats(self) -> bool:
+        """Whether the values stay floats throughout, and need no fixed-point frame."""
+        fmt = self.spec.block
+        return fmt.hidden_bit and not fmt.scale.mantissa_bits and not fmt.rotated
+
     def elaborate(self, platform: Any) -> Module:
-        m, spec, out = Module(), self.spec, self.o.payload
-        advance = Pipeline(m, self.i, self.o, spec.stages).advance
-        after_search, after_align = int(spec.stages > 1), int(spec.stages > 2)
-        m.submodules.shared = shared = SharedExponent(
-            spec, peak_given=self.peak_given, enable=advance if after_search else None
+        m, spec, fmt, rule = Module(), self.spec, self.spec.block, self.rule
+        flow = Flow(m, spec, self.i, self.o)
+        signs, x, field, overflow = (
+            self._rotated(flow, fmt.rotation) if fmt.rotation else self._plain(flow)
         )
-        m.d.comb += shared.values.eq(self.i.payload.values)
-        if self.peak_given:
-            m.d.comb += shared.peak.eq(self.i.payload.peak)
-        values = delay(m, self.i.payload.values, advance, after_search, "values")
-        codes = []
-        for lane, value in enumerate(values):
-            m.submodules[f"align{lane}"] = aligner = Aligner(spec)
-            m.submodules[f"round{lane}"] = rounder = ElementRounder(spec.block, spec.rounding)
-            m.d.comb += [
-                aligner.value.eq(value),
-                aligner.reference.eq(shared.reference),
-                rounder.fixed.eq(delay(m, aligner.fixed, advance, after_align, f"fixed{lane}")),
-                rounder.negative.eq(delay(m, value[-1], advance, after_align, f"negative{lane}")),
-            ]
-            codes.append(rounder.code)
-        rest = spec.stages - after_search
-        m.d.comb += [
-            out.codes.eq(register(m, Cat(codes), advance, "codes")),
-            out.exponent.eq(delay(m, shared.exponent, advance, rest, "exponent")),
-            out.overflow.eq(delay(m, shared.overflow, advance, rest, "overflow")),
-        ]
+        signs, x, field, overflow = flow.cut(
+            "align", negative=signs, aligned=x, field=field, overflow=overflow
+        )
+        width = rule.may_exceed + fmt.magnitude_bits + 2
+        if rule.mantissa_bits:
+            sizes = self._frame_bits, rule.mantissa_bits, width
+            x = _lanes(m, "divide", lambda: ScaleDivider(*sizes), x=x, mantissa=field[: sizes[1]])
+            signs, x, field, overflow = flow.cut(
+                "divide", negative=signs, quotient=x, field=field, overflow=overflow
+            )
+        if not self._places_floats:
+            x = _lanes(m, "pick", lambda: RangePicker(fmt, spec.rounding, width), x=x)
+        codes = _lanes(m, "round", lambda: ElementRounder(fmt), x=x, negative=signs)
+        flow.finish(codes, exponent=field, overflow=overflow)
         return m
+
+    def _find_peak(self, flow: Flow, step: str, form: Unpacking, floor: int | None) -> list[Any]:
+        """The peak's key, then every lane's sign, exponent and significand.
+
+        Given a `floor`, the key is only the exponent, and no lower than that.
+        """
+        m, values = flow.m, list(self.i.payload.values)
+        exponents, significands = unpack(m, form, values)
+        keys, thresholds = list(exponents), 0
+        if floor is None:
+            pairs = enumerate(zip(significands, exponents, strict=True))
+            keys = [named(m, f"key{k}", Cat(self.rule.reached(s), e)) for k, (s, e) in pairs]
+            thresholds = len(self.rule.thresholds)
+        else:
+            if self.peak_given and not form.offset:
+                keys = [self.i.payload.peak]
+            if floor > 0:
+                keys.append(Const(floor, len(keys[0])))
+        return flow.search(
+            step,
+            keys,
+            lambda keys: peak_of(m, step, keys, thresholds),
+            negative=[value[-1] for value in values],
+            exponent=exponents,
+            significand=significands,
+        )
+
+    def _plain(self, flow: Flow) -> list[Any]:
+        """Every lane's sign and aligned value, then the scale field and whether it overflowed."""
+        m, spec, fmt, rule = flow.m, self.spec, self.spec.block, self.rule
+        lowest, bits = self._floor, self._frame_bits
+        if self._places_floats:  # whatever can reach range 2 must be normalised
+            lowest, bits = lowest + 1 - top_range(fmt), fmt.mantissa_bits + 3
+        form = Unpacking.down_to(spec.source, lowest, max(bits, rule.key_bits))
+        floor, count = self._floor + form.offset, len(rule.thresholds)
+        is_simple = not count and not rule.first
+        key, signs, exponents, significands = self._find_peak(
+            flow, "search", form, floor if is_simple else None
+        )
+        m.submodules.scale = scale = ScaleChooser(
+            fmt, rule, floor, form.not_finite - 1, not is_simple
+        )
+        m.d.comb += [
+            Cat(scale.reached, scale.peak).eq(key),
+            scale.is_zero.eq(~scale.peak.any() if floor < 0 else 0),
+            scale.not_finite.eq(scale.peak == form.not_finite),
+        ]
+        reach = Reach.of(rule.spare_bits + fmt.magnitude_bits, scale.top)
+        signs, exponents, significands, reference, field, overflow = flow.cut(
+            "scale",
+            negative=signs,
+            exponent=exponents,
+            significand=significands,
+            reference=reach.reference(m, scale.top, scale.usable),
+            field=scale.field,
+            overflow=scale.overflow,
+        )
+
+        def part() -> wiring.Component:
+            if self._places_floats:
+                return FloatPlacer(form, reach, fmt, spec.rounding, rule.spare_bits)
+            return Aligner(form, reach, bits)
+
+        x = _lanes(
+            m, "align", part, exponent=exponents, significand=significands, reference=reference
+        )
+        return [signs, x, field, overflow]
+
+    def _integers(self, flow: Flow, rotation: Rotation, form: Unpacking) -> list[Any]:
+        """The integers to rotate, the exponent of their top bit, and whether any is not finite."""
+        m, bits = flow.m, rotation.aligned_bits
+        floor = form.source.bias + rotation.lowest_exponent + form.offset
+        top, signs, exponents, significands = self._find_peak(flow, "input_search", form, floor)
+        not_finite, reach = named(m, "not_finite", top == form.not_finite), Reach.of(bits, top)
+        fixed = _lanes(
+            m,
+            "align",
+            lambda: Aligner(form, reach, bits + 2),
+            exponent=exponents,
+            significand=significands,
+            reference=reach.reference(m, top, Const(1)),
+        )
+        halves = [word[1:] for word in fixed]
+        words = _lanes(m, "integer", lambda: IntegerRounder(bits + 1), x=halves, negative=signs)
+        return flow.cut("input_align", integer=words, top=top, not_finite=not_finite)
+
+    def _rotated(self, flow: Flow, rotation: Rotation) -> list[Any]:
+        """As `_plain`, for the block's rotation."""
+        m, spec, rule, levels = flow.m, self.spec, self.rule, rotation.stages
+        lowest = spec.source.bias + rotation.lowest_exponent
+        form = Unpacking.down_to(spec.source, lowest, rotation.aligned_bits + 2)
+        words, top, not_finite = self._integers(flow, rotation, form)
+        within = spec.width.bit_length() - 1
+        for level in range(levels):
+            if level == min(_EARLY_LEVELS, levels - 1):
+                words, top, not_finite = flow.cut(
+                    "butterflies", integer=words, top=top, not_finite=not_finite
+                )
+            if level < within:
+                words = mix_lanes(m, level, words)
+            else:
+                words = mix_beats(flow, level, level - within, words)
+                top, not_finite = flow.wait(1 << level - within, top=top, not_finite=not_finite)
+        words, top, not_finite = flow.cut("rotation", integer=words, top=top, not_finite=not_finite)
+        sizes = [named(m, f"size{k}", abs(word)[:-1]) for k, word in enumerate(words)]
+
+        def greatest(keys: list[Value]) -> Value:
+            # Without thresholds only the leading one matters, and an OR keeps that.
+            return (
+                maximum(m, "peak", keys) if rule.thresholds else named(m, "peak", reduce(or_, keys))
+            )
+
+        peak, signs, sizes, top, not_finite = flow.search(
+            "search",
+            sizes,
+            greatest,
+            negative=[word[-1] for word in words],
+            size=sizes,
+            top=top,
+            not_finite=not_finite,
+        )
+        # Exponents from here on are raised by the peak's width, so that none is negative.
+        raised = len(peak) - levels + rotation.shift
+        floor = self._floor + form.offset + raised
+        m.submodules.scale = scale = ScaleChooser(
+            spec.block, rule, floor, form.not_finite - 1 + len(peak), True
+        )
+        zeros = named(m, "zeros", leading_zeros(peak))
+        clamped = self._floor - lowest + rotation.shift
+        most = max(levels + rule.octaves[-1], clamped) + rule.spare_bits
+        amount = named(m, "amount", (scale.top - top - (len(peak) - levels))[: most.bit_length()])
+        m.d.comb += [
+            scale.peak.eq(top + len(peak) - zeros),
+            scale.reached.eq(rule.reached(named(m, "normal_peak", (peak << zeros)[: len(peak)]))),
+            scale.is_zero.eq(~peak.any()),
+            scale.not_finite.eq(not_finite),
+        ]
+        signs, sizes, amount, usable, field, overflow = flow.cut(
+            "scale",
+            negative=signs,
+            size=sizes,
+            amount=amount,
+            usable=scale.usable,
+            field=scale.field,
+            overflow=scale.overflow,
+        )
+        widths = len(peak), levels, len(amount), self._frame_bits
+        x = _lanes(m, "rescale", lambda: Rescaler(*widths), x=sizes, amount=amount, usable=usable)
+        return [signs, x, field, overflow]
+
+
+def _lanes(m: Module, name: str, make: Callable[[], Any], **inputs: Any) -> list[Value]:
+    """The output `y` of one part a lane. A list has an input for each; the rest are shared."""
+    count = next(len(value) for value in inputs.values() if isinstance(value, list))
+    outputs = []
+    for lane in range(count):
+        m.submodules[f"{name}{lane}"] = part = make()
+        for port, value in inputs.items():
+            m.d.comb += getattr(part, port).eq(value[lane] if isinstance(value, list) else value)
+        outputs.append(part.y)
+    return outputs

@@ -7,68 +7,94 @@ from typing import Any
 from amaranth import Module, Signal, Value, signed
 from amaranth.lib.wiring import In, Out
 
+from blockspike.golden.formats import Format
 from blockspike.golden.linear.array import ArraySpec
+from blockspike.hdl.arith.adders import prefix_adder
+from blockspike.hdl.arith.bits import submodule
 from blockspike.hdl.arith.timeline import FAN_OUT, Plane, Timeline, balanced_period
-from blockspike.hdl.linear.dot_core import prepare_activations, sum_products
-from blockspike.hdl.linear.products import Multiplier
+from blockspike.hdl.linear.dot_core import (
+    Prepared,
+    heap_products,
+    prepare_activations,
+    sum_products,
+)
+from blockspike.hdl.linear.scales import has_special, scale_product
 from blockspike.hdl.repeats import Repeatable
 from blockspike.hdl.streams import Pipeline, beats, delay, register
+
+#: After a narrow cut the last adder has a stage to itself, so it may be slower and smaller.
+_LAST_ADDER_SLACK = 2.0
 
 
 class Column(Repeatable):
     """One block of weights, and its dot product with each block of prepared activations."""
 
-    def __init__(self, spec: ArraySpec, activations: Multiplier, ports: dict[Plane, str]) -> None:
-        self.spec, self._activations, self._ports = spec, activations, ports
+    def __init__(
+        self, spec: ArraySpec, activations: Prepared, ports: dict[Plane, str], stalls: bool
+    ) -> None:
+        self.spec, self._activations, self._ports, self._stalls = spec, activations, ports, stalls
         super().__init__(
-            spec,
+            (spec, stalls),
             {
-                "advance": In(1),
+                **({"advance": In(1)} if stalls else {}),
                 "load": In(1),
                 "new_codes": In(spec.rows * spec.b.element_bits),
-                "new_exponent": In(spec.b.exponent_bits),
-                "a_exponent": In(spec.a.exponent_bits),
-                **{name: In(spec.rows) for name in ports.values()},
+                "new_exponent": In(spec.b.scale_bits),
+                "a_exponent": In(spec.a.scale_bits),
+                **({"a_special": In(1)} if spec.a.special_codes else {}),
+                **{name: In(len(plane)) for plane, name in ports.items()},
                 "total": Out(signed(spec.sum_bits(spec.rows))),
-                "exponent": Out(spec.exponent_sum_bits),
+                "exponent": Out(spec.scale_product_bits),
                 "nan": Out(1),
             },
         )
 
     def build(self) -> Module:
         m, spec, stages = Module(), self.spec, self.spec.array_latency - 1
+        advance = self.advance if self._stalls else 1
         inputs = {plane: Plane(getattr(self, name), FAN_OUT) for plane, name in self._ports.items()}
         activations = _map_planes(self._activations, inputs.__getitem__)
         weights = register(m, self.new_codes, self.load, "weights")
+        b_exponent = register(m, self.new_exponent, self.load, "b_exponent")
+        product, is_nan = scale_product(m, spec, self.a_exponent, b_exponent)
+        is_nan |= has_special(spec.b, weights) | getattr(self, "a_special", 0)
 
         def products(line: Timeline) -> list[Plane]:
             return sum_products(line, spec, activations, weights)
 
-        line = Timeline(m, balanced_period(products, stages), self.advance)
-        a, b = self.a_exponent, register(m, self.new_exponent, self.load, "b_exponent")
+        if spec.cut == "narrow":
+            line = Timeline(m, enable=advance)
+            rows = heap_products(line, spec, activations, weights).two_rows()
+            held = [[Plane(line.at_stage(plane, 1)) for plane in column] for column in rows]
+            total = line.word(prefix_adder(line, "sum", held, _LAST_ADDER_SLACK), stages - 1)
+        else:
+            line = Timeline(m, balanced_period(products, stages), advance)
+            total = line.word(products(line), stages)
         m.d.comb += [
-            self.total.eq(line.word(products(line), stages)),
-            self.exponent.eq(delay(m, a + b, self.advance, stages, "exponent")),
-            self.nan.eq(delay(m, a.all() | b.all(), self.advance, stages, "is_nan")),
+            self.total.eq(total),
+            self.exponent.eq(delay(m, product, advance, stages, "exponent")),
+            self.nan.eq(delay(m, is_nan, advance, stages, "is_nan")),
         ]
         return m
 
 
-def build_fused(m: Module, spec: ArraySpec, w: Any, i: Any, o: Any) -> None:
+def build_fused(m: Module, spec: ArraySpec, w: Any, i: Any, o: Any, *, stalls: bool) -> None:
     prepared, paired = (beats().create(path=(name,)) for name in ("prepared", "paired"))
     take = Pipeline(m, i, prepared, 1, "front").advance
     advance = Pipeline(m, paired, o, spec.array_latency - 1).advance
 
-    m.submodules.activations = front = Module()
+    front = submodule(m, "activations", "Takes the activations apart, once for all the columns.")
     line = Timeline(front, enable=take)
     activations = prepare_activations(line, spec, i.payload.codes, shared=spec.columns > 1)
     ports: dict[Plane, str] = {}
     _map_planes(activations, lambda plane: ports.setdefault(plane, plane.bits.name))
     a_exponent = register(m, i.payload.exponent, take, "a_exponent")
+    if spec.a.special_codes:
+        a_special = register(m, has_special(spec.a, i.payload.codes), take, "a_special")
     last = register(m, i.payload.last, take, "last")
 
     # The tile changes in the cycle of its last use, so one bank of weights is enough.
-    loaded = Signal()
+    loaded = Signal(name="loaded")
     m.d.comb += [
         paired.valid.eq(prepared.valid & loaded),
         prepared.ready.eq(paired.ready & loaded),
@@ -78,10 +104,9 @@ def build_fused(m: Module, spec: ArraySpec, w: Any, i: Any, o: Any) -> None:
         m.d.sync += loaded.eq(w.valid)
 
     for index in range(spec.columns):
-        m.submodules[f"column{index}"] = column = Column(spec, activations, ports)
+        m.submodules[f"column{index}"] = column = Column(spec, activations, ports, stalls)
         size = len(column.new_codes)
         m.d.comb += [
-            column.advance.eq(advance),
             column.load.eq(w.ready),
             column.new_codes.eq(Value.cast(w.payload.codes)[index * size : (index + 1) * size]),
             column.new_exponent.eq(w.payload.exponents[index]),
@@ -91,6 +116,10 @@ def build_fused(m: Module, spec: ArraySpec, w: Any, i: Any, o: Any) -> None:
             o.payload.exponents[index].eq(column.exponent),
             o.payload.nan[index].eq(column.nan),
         ]
+        if stalls:
+            m.d.comb += column.advance.eq(advance)
+        if spec.a.special_codes:
+            m.d.comb += column.a_special.eq(a_special)
 
 
 def _map_planes(tree: Any, change: Callable[[Plane], Any]) -> Any:
@@ -99,7 +128,7 @@ def _map_planes(tree: Any, change: Callable[[Plane], Any]) -> Any:
         return change(tree)
     if isinstance(tree, list | tuple):
         return type(tree)(_map_planes(item, change) for item in tree)
-    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
+    if dataclasses.is_dataclass(tree) and not isinstance(tree, type | Format):
         changed = {name: _map_planes(item, change) for name, item in vars(tree).items()}
         return dataclasses.replace(tree, **changed)
     return tree

@@ -22,11 +22,14 @@ from blockspike.hdl.linear.mac_parts import multiply_add
 from blockspike.hdl.linear.operands import element_fields
 from blockspike.hdl.streams import beats
 
+_PORT_NOTES = {"i": "an activation (a) and a weight (b)", "o": "the sum of a run's products"}
+
 
 class _IntegerMac(wiring.Component):
     def __init__(self, spec: IntegerMacSpec) -> None:
         operands = operands_of(spec)
         self.element_fields = {"a": element_fields(operands.a), "b": element_fields(operands.b)}
+        self.port_notes = _PORT_NOTES
         super().__init__(
             {
                 "i": In(beats(a=operands.a.element_bits, b=operands.b.element_bits, last=1)),
@@ -81,6 +84,7 @@ class Fp16Mac(wiring.Component):
     """
 
     def __init__(self, spec: Fp16MacSpec) -> None:
+        self.port_notes = _PORT_NOTES
         super().__init__(
             {"i": In(beats(a=FP16.bits, b=FP16.bits, last=1)), "o": Out(beats(y=FP32.bits))}
         )

@@ -29,7 +29,13 @@ def element_fields(fmt: Format) -> dict[str, tuple[int, int]]:
     if fmt.twos_complement:
         return {"integer": (top, 0)}
     middle = {"exponent" if fmt.hidden_bit else "flag": (top - 1, m)} if fmt.range_bits else {}
-    return {"sign": (top, top), **middle, "mantissa": (m - 1, 0)}
+    return {"sign": (top, top), **middle, **({"mantissa": (m - 1, 0)} if m else {})}
+
+
+def scale_fields(fmt: Format) -> dict[str, tuple[int, int]]:
+    """The manifest's names for a scale's bits."""
+    n = fmt.scale.mantissa_bits
+    return {"exponent": (n + fmt.exponent_bits - 1, n), **({"mantissa": (n - 1, 0)} if n else {})}
 
 
 def split(line: Timeline, name: str, codes: Value, fmt: Format) -> Operand:
@@ -45,6 +51,8 @@ def split(line: Timeline, name: str, codes: Value, fmt: Format) -> Operand:
         return Operand(fmt, None, [*mantissa, sign], [])
     if fmt.hidden_bit:
         mantissa.append(line.gate(f"{name}_normal", AND, lambda *r: reduce(or_, r), *ranges))
+        if len(ranges) == 1:  # ranges 0 and 1 share a step
+            return Operand(fmt, sign, mantissa, [])
         ranges[0] = line.gate(
             f"{name}_odd_range", AND, lambda low, *high: low | ~reduce(or_, high), *ranges
         )
@@ -85,7 +93,7 @@ def shift(
 
 def range_values(fmt: Format) -> range:
     """The values that an operand's range planes can spell."""
-    return range(fmt.hidden_bit, 1 << fmt.range_bits)
+    return range(fmt.hidden_bit, 1 << fmt.range_bits) if fmt.shifts[-1] else range(1)
 
 
 def range_selects(line: Timeline, name: str, operand: Operand) -> dict[int, Plane]:

@@ -13,19 +13,11 @@ from typing import Self
 from blockspike.golden.formats import Format
 from blockspike.hdl.arith.heap import BitHeap
 from blockspike.hdl.arith.timeline import AND, AND_OR, FAN_OUT, XOR, Plane, Timeline
-from blockspike.hdl.linear.operands import (
-    Operand,
-    as_integer,
-    one_hot,
-    range_selects,
-    range_values,
-    shift,
-)
+from blockspike.hdl.linear.operands import Operand, as_integer
+from blockspike.hdl.linear.shifter import shift_and_invert
 
 #: Product bits, beyond which a lane's multiplier ends in a prefix adder.
 _WIDEST_RIPPLE = 14
-#: Shift amounts, beyond which the shifter has two levels.
-_WIDEST_SELECT = 5
 #: Mantissa bits, from which Booth rows beat a multiplier a lane in a format without ranges.
 _NARROWEST_BOOTH = 7
 
@@ -63,14 +55,10 @@ class MultiplyThenShift:
     def accumulate(self, line: Timeline, heap: BitHeap, w: Operand) -> None:
         negative = _product_sign(line, self.a, w)
         assert negative is not None
-        word = dict(enumerate(self._magnitude(line, w)))
-        width = self.a.format.magnitude_bits + w.format.magnitude_bits
-        for level, selects in enumerate(self._shifts(line, w)):
-            word = shift(line, f"shifted{level}_", word, selects)
-        # Inverting before the shift takes fewer XORs, but filling with the sign costs more.
-        for place in range(width):
-            heap.add(line.gate(f"flipped{place}", XOR, xor, word[place], negative), place)
-        heap.add_count("negatives", negative, {0: 1, width: -1})
+        bits = shift_and_invert(line, self._magnitude(line, w), self.a, w, negative)
+        for place, plane in enumerate(bits):
+            heap.add(plane, place)
+        heap.add_count("negatives", negative, {0: 1, len(bits): -1})
 
     def _magnitude(self, line: Timeline, w: Operand) -> list[Plane]:
         single = self.a.significand
@@ -94,32 +82,6 @@ class MultiplyThenShift:
                 ]
                 heap.add(line.select(f"partial{low}_{place}", pairs), low + place)
         return _lane_sum(heap, width)
-
-    def _shifts(self, line: Timeline, w: Operand) -> list[dict[int, Plane]]:
-        """One-hot selects for each level of the shifter."""
-        a, step = self.a, w.format.range_step
-        amounts = sorted({x + y for x in a.format.shifts for y in w.format.shifts})
-        is_few = len(amounts) <= _WIDEST_SELECT
-        if is_few or not (a.range and w.range and a.format.range_step == step):
-            sides = {"a": a, "w": w}
-            levels = [range_selects(line, f"{n}_range_is", x) for n, x in sides.items() if x.range]
-            if len(levels) < 2 or not is_few:
-                return levels
-            left, right = levels
-            pairs = {k: [(left[x], right[k - x]) for x in left if k - x in right] for k in amounts}
-            return [{k: line.select(f"shift_is{k}", pairs[k]) for k in amounts}]
-        totals = sorted({x + y for x in range_values(a.format) for y in range_values(w.format)})
-        adder = BitHeap(line, "range_sum", totals[-1].bit_length(), lanes=len(a.range[0]))
-        for operand in (a, w):
-            for place, plane in enumerate(operand.range):
-                adder.add(plane, place)
-        planes, least = adder.ripple(), totals[0]
-        fine = one_hot(line, "fine_is", planes[:2], sorted({total % 4 for total in totals}))
-        coarse = one_hot(line, "coarse_is", planes[2:], sorted({total // 4 for total in totals}))
-        return [
-            {value * step: select for value, select in fine.items()},
-            {(4 * value - least) * step: select for value, select in coarse.items()},
-        ]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from amaranth.lib.wiring import In, Out
 
 from blockspike.golden.linear.array import ArraySpec
 from blockspike.hdl.linear.mac_parts import multiply_add
+from blockspike.hdl.linear.scales import scale_product
 from blockspike.hdl.repeats import Repeatable
 from blockspike.hdl.streams import Pipeline, beats, delay, register
 
@@ -25,7 +26,7 @@ class _Pe(Repeatable):
                 "a_out": Out(spec.a.element_bits),
                 "sum_in": In(width),
                 "sum_out": Out(width),
-                "exponent_in": In(spec.a.exponent_bits),
+                "exponent_in": In(spec.a.scale_bits),
                 **exponent_ports,
             },
         )
@@ -47,7 +48,7 @@ class BypassPe(_Pe):
     """A PE that passes the activations' shared exponent on untouched."""
 
     def __init__(self, spec: ArraySpec, row: int) -> None:
-        super().__init__(spec, row, exponent_out=Out(spec.a.exponent_bits))
+        super().__init__(spec, row, exponent_out=Out(spec.a.scale_bits))
 
     def handle_exponent(self, m: Module) -> None:
         m.d.comb += self.exponent_out.eq(self.exponent_in)
@@ -58,17 +59,18 @@ class ExponentPe(_Pe):
 
     def __init__(self, spec: ArraySpec, row: int) -> None:
         ports = {
-            "new_exponent": In(spec.b.exponent_bits),
-            "exponent_out": Out(spec.exponent_sum_bits),
+            "new_exponent": In(spec.b.scale_bits),
+            "exponent_out": Out(spec.scale_product_bits),
             "nan": Out(1),
         }
         super().__init__(spec, row, **ports)
 
     def handle_exponent(self, m: Module) -> None:
-        a, b = self.exponent_in, register(m, self.new_exponent, self.load, "b_exponent")
+        b = register(m, self.new_exponent, self.load, "b_exponent")
+        product, is_nan = scale_product(m, self.spec, self.exponent_in, b)
         m.d.comb += [
-            self.exponent_out.eq(register(m, a + b, self.advance, "exponent")),
-            self.nan.eq(register(m, a.all() | b.all(), self.advance, "is_nan")),
+            self.exponent_out.eq(register(m, product, self.advance, "exponent")),
+            self.nan.eq(register(m, is_nan, self.advance, "is_nan")),
         ]
 
 
@@ -83,12 +85,12 @@ class PeColumn(Repeatable):
                 "advance": In(1),
                 "loads": In(spec.rows),
                 "new_weights": In(spec.rows * spec.b.element_bits),
-                "new_exponent": In(spec.b.exponent_bits),
+                "new_exponent": In(spec.b.scale_bits),
                 "a_in": In(spec.rows * spec.a.element_bits),
                 "a_out": Out(spec.rows * spec.a.element_bits),
-                "a_exponent": In(spec.a.exponent_bits),
+                "a_exponent": In(spec.a.scale_bits),
                 "total": Out(signed(spec.sum_bits(spec.rows))),
-                "exponent": Out(spec.exponent_sum_bits),
+                "exponent": Out(spec.scale_product_bits),
                 "nan": Out(1),
             },
         )
@@ -127,7 +129,7 @@ def build_systolic(m: Module, spec: ArraySpec, w: Any, i: Any, o: Any) -> None:
 
     # A new tile is copied in one diagonal at a time, just ahead of its first activations. The
     # sender holds it until the last diagonal has it, so one bank of weights is enough.
-    loaded, wave = Signal(), Signal(spec.tile_cycles - 1)
+    loaded, wave = Signal(name="loaded"), Signal(spec.tile_cycles - 1, name="wave")
     may_enter = loaded | (w.valid & ~wave.any())
     loads = Signal(spec.tile_cycles)
     m.d.comb += [

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from blockspike.golden.linear import array, dot, dot_core, encoder, mac
+from blockspike.golden.linear import array, dot, dot_core, encoder, mac, workloads
 from blockspike.hdl.linear.array import Array
 from blockspike.hdl.linear.dot import Dot
 from blockspike.hdl.linear.dot_core import DotCore
@@ -19,6 +19,7 @@ UNITS: list[Unit[Any]] = [
         model=encoder.model,
         stimulus=encoder.stimulus,
         corners=encoder.corners,
+        workload=workloads.ENCODER,
         presets=[
             {},
             {"format": "mxfp6_e2m3", "input_type": "bf16", "lanes": 8},
@@ -34,6 +35,12 @@ UNITS: list[Unit[Any]] = [
                 "lanes": 4,
                 "stages": 3,
             },
+            {"format": "mxfp8_e4m3", "input_type": "bf16", "lanes": 4, "scale_rule": "nearest"},
+            {"format": "mxfp8_e5m2", "lanes": 4},
+            {"format": "bbfp4_2_s2", "lanes": 8, "width": 2, "stages": 5},
+            {"format": "e2m1_s4", "input_type": "fp32", "lanes": 4, "scale_rule": "nearest"},
+            {"format": "bfp5", "lanes": 4, "rotate": True},
+            {"format": "bfp5_s2", "input_type": "fp32", "lanes": 8, "width": 2, "rotate": True},
         ],
         linear=True,
     ),
@@ -45,6 +52,7 @@ UNITS: list[Unit[Any]] = [
         model=mac.model,
         stimulus=mac.stimulus,
         corners=mac.corners,
+        workload=workloads.MAC,
         presets=[
             {},
             {"format": "bbfp3_1", "adder": "full"},
@@ -61,6 +69,7 @@ UNITS: list[Unit[Any]] = [
         model=dot_core.model,
         stimulus=dot_core.stimulus,
         corners=dot_core.corners,
+        workload=workloads.DOT_CORE,
         presets=[
             {},
             {"format": "bbfp2_0", "lanes": 1},
@@ -74,6 +83,8 @@ UNITS: list[Unit[Any]] = [
             {"format": "mxint8", "lanes": 8},
             {"activations_format": "mxint8", "weights_format": "bbfp3_1", "lanes": 5},
             {"activations_format": "bbfp6_3", "weights_format": "mxfp4", "lanes": 8},
+            {"format": "mxfp8_e4m3", "lanes": 4},
+            {"activations_format": "e7m0", "weights_format": "e1m2", "lanes": 2},
         ],
         linear=True,
     ),
@@ -85,11 +96,14 @@ UNITS: list[Unit[Any]] = [
         model=dot.model,
         stimulus=dot.stimulus,
         corners=dot.corners,
+        workload=workloads.DOT,
         presets=[
             {},
             {"format": "mxint8", "lanes": 4, "stages": 1},
             {"format": "bbfp12_0", "exponent_bits": 8, "lanes": 4, "stages": 6},
             {"activations_format": "bfp6", "weights_format": "mxfp4", "lanes": 8, "stages": 2},
+            {"format": "mxfp8_e5m2", "lanes": 4},
+            {"format": "e2m1_s3", "weights_format": "nvfp4", "lanes": 4},
         ],
         linear=True,
     ),
@@ -101,11 +115,14 @@ UNITS: list[Unit[Any]] = [
         model=array.model,
         stimulus=array.stimulus,
         corners=array.corners,
+        workload=workloads.ARRAY,
         presets=[
             {"columns": 2},
             {"format": "mxint8", "rows": 4, "columns": 3, "stages": 2},
             {"format": "mxfp6_e3m2", "rows": 8, "columns": 1, "stages": 6},
             {"format": "bfp5", "rows": 4, "columns": 2, "stages": 1},
+            {"format": "bfp5_s2", "rows": 8, "columns": 2, "stages": 2, "cut": "narrow"},
+            {"format": "mxfp8_e4m3", "weights_format": "int4", "rows": 4, "multiplier": "dsp"},
             {"style": "systolic", "rows": 4, "columns": 4},
             {"style": "systolic", "format": "bfp6", "rows": 8, "columns": 3, "adder": "full"},
         ],
@@ -119,6 +136,7 @@ UNITS: list[Unit[Any]] = [
         model=mac.model,
         stimulus=mac.stimulus,
         corners=mac.corners,
+        workload=workloads.MAC,
         presets=[{}],
     ),
     Unit(
@@ -129,6 +147,7 @@ UNITS: list[Unit[Any]] = [
         model=mac.fp16_model,
         stimulus=mac.fp16_stimulus,
         corners=mac.fp16_corners,
+        workload=workloads.FP16_MAC,
         presets=[{}],
     ),
 ]
