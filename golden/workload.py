@@ -9,7 +9,7 @@ import numpy as np
 
 from blockspike.golden.rounding import Floats
 from blockspike.golden.traffic import Traffic
-from blockspike.support.files import digest
+from blockspike.support.cache import digest
 
 TILES, TOKENS, OUTPUTS, DEPTH = 8, 64, 32, 128
 #: About how long a workload runs.

@@ -38,3 +38,5 @@ class Unit(Generic[S]):
     memories: Callable[[S], Mapping[str, NDArray[Any]]] = lambda spec: {}
     #: Whether `make verilog M= O=` sets this unit's format.
     linear: bool = False
+    #: Whether its costs are given for each top-level part, however small it is.
+    by_parts: bool = False

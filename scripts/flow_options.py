@@ -9,9 +9,10 @@ import click
 
 from blockspike.explore.sweep.jobs import Flow
 from blockspike.support.errors import InputError
-from blockspike.synth.area import ABC_SCRIPTS
 from blockspike.synth.fpga import FAMILIES
-from blockspike.synth.library import GENERIC, load_library
+from blockspike.synth.library import load_library
+from blockspike.synth.macros import load_macros
+from blockspike.synth.mapping import ABC_SCRIPTS
 from blockspike.synth.yosys import DEFAULT_TIMEOUT
 
 Action = Callable[..., None]
@@ -30,10 +31,15 @@ def _together(*options: Callable[[Action], Action]) -> Callable[[Action], Action
 flow_options = _together(
     click.option(
         "--liberty",
-        default=GENERIC,
+        multiple=True,
         metavar="FILE",
-        help="A .lib or .lib.gz file, or sg13g2 to download IHP's. [default: the built-in library]",
+        help="A .lib or .lib.gz file, or sg13g2 to download IHP's. Repeat it for a library in "
+        "several files. [default: the built-in library]",
     ),
+    click.option(
+        "--dont-use", multiple=True, metavar="PATTERN", help="Leave out cells such as '*_1'."
+    ),
+    click.option("--sram", type=Path, metavar="CSV", help="A table of the process's SRAM macros."),
     click.option(
         "--script",
         type=click.Choice(list(ABC_SCRIPTS)),
@@ -59,6 +65,7 @@ extra_cost_options = _together(
         multiple=True,
         help="Also count this family's resources. May be repeated.",
     ),
+    click.option("--route", is_flag=True, help="With --fpga ecp5, place and route for a clock."),
     click.option("--sta", is_flag=True, help="Also time with OpenSTA, which must be installed."),
 )
 
@@ -75,9 +82,17 @@ def model_options(required: bool) -> Callable[[Action], Action]:
     )
 
 
-def make_flow(liberty: str, fpga: tuple[str, ...] = (), **settings: Any) -> Flow:
+def make_flow(
+    liberty: tuple[str, ...],
+    dont_use: tuple[str, ...],
+    sram: Path | None,
+    fpga: tuple[str, ...] = (),
+    **settings: Any,
+) -> Flow:
     """The flow for the values of `flow_options` (but `--jobs`) and `extra_cost_options`."""
-    return Flow(load_library(liberty), fpgas=tuple(sorted(set(fpga))), **settings)
+    macros = load_macros(sram) if sram else None
+    library = load_library(*liberty, dont_use=dont_use)
+    return Flow(library, macros, fpgas=tuple(sorted(set(fpga))), **settings)
 
 
 def check_writable(folder: Path) -> None:

@@ -1,26 +1,29 @@
-"""Area and delay of a Verilog design, by one fixed Yosys and ABC flow."""
+"""The area and clock period of a Verilog design: mapped, linked, given its RAMs and repaired."""
 
 import json
-import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from blockspike.support.errors import InputError, ToolError
-from blockspike.support.files import cached_folder, digest, write_json
+import numpy as np
+
+from blockspike.support.cache import Record, cached_folder, code_digest, digest
+from blockspike.support.files import write_json
+from blockspike.synth.export import gate_level_verilog
+from blockspike.synth.hierarchy import split
+from blockspike.synth.kinds import SINK, Kinds
 from blockspike.synth.library import Library, load_library
-from blockspike.synth.yosys import DEFAULT_TIMEOUT, run_yosys, workspace, yosys_version
+from blockspike.synth.linking import link
+from blockspike.synth.macros import MacroTable, default_macros
+from blockspike.synth.mapping import ABC_SCRIPTS as ABC_SCRIPTS
+from blockspike.synth.mapping import Mapper
+from blockspike.synth.netlist import Netlist
+from blockspike.synth.rams import Rams, Shape
+from blockspike.synth.timing import Timing
+from blockspike.synth.yosys import DEFAULT_TIMEOUT, check_top, yosys_version
 
-RECORD_VERSION = 1
-OUTPUT_LOAD_FF = 6.0
-MEMORY_CELL = "$mem_v2"
-
-_SIZE_AND_TIME = ("buffer", "upsize", "dnsize", "stime -p")
-ABC_SCRIPTS = {
-    "default": ("strash", "&get -n", "&dch", "&nf", "&put", *_SIZE_AND_TIME),
-    "area": ("strash", "dch", "amap -m", "topo", *_SIZE_AND_TIME),
-}
+RECORD_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -33,27 +36,16 @@ class Synthesis:
     folder: Path
 
     @property
-    def cost(self) -> dict[str, Any]:
-        return json.loads((self.folder / "cost.json").read_text(encoding="utf-8"))
+    def cost(self) -> Record:
+        return json.loads((self.folder / "cost.json").read_bytes())
 
-    @property
-    def netlist_path(self) -> Path:
-        """The netlist in Yosys's JSON."""
-        return self.folder / "netlist.json"
+    @cached_property
+    def netlist(self) -> Netlist:
+        return Netlist.load(self.folder, Kinds(self.library))
 
     def gate_level_verilog(self) -> str:
         """The netlist and simulation models of its cells, as one Verilog text."""
-        passes = [
-            "read_liberty -ignore_miss_func cells.lib",
-            "read_json netlist.json",
-            f"hierarchy -top {self.top}",
-            "opt_clean -purge",
-            "splitnets",
-            "write_verilog -noattr gates.v",
-        ]
-        with workspace({"cells.lib": self.library.text, "netlist.json": self.netlist_path}) as work:
-            run_yosys(passes, work)
-            return (work / "gates.v").read_text(encoding="utf-8")
+        return gate_level_verilog(self.netlist, self.top)
 
 
 def synthesize(
@@ -61,109 +53,112 @@ def synthesize(
     top: str,
     library: Library | None = None,
     *,
+    macros: MacroTable | None = None,
     script: str = "default",
     map_memories: bool = False,
-    flatten: bool = True,
+    by_parts: bool | None = None,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Synthesis:
-    """Map `top` to the library's cells, or find the same job's result in the cache.
+    """Map `top` to the library's cells and the table's macros, or find that in the cache.
 
-    ROMs become logic. Writable memories stay out of the area and count as `memory_bits`, unless
-    `map_memories` builds them from flip-flops. Without `flatten`, each module is mapped on its
-    own, and the record has `modules` in place of a delay.
+    ROMs become logic, and so do RAMs under `map_memories`. `by_parts` maps each distinct part
+    once instead of the whole design flat; by default that is done for large designs.
     """
     check_top(top)
-    if script not in ABC_SCRIPTS:
-        raise InputError(f"unknown script {script!r}; use {' or '.join(ABC_SCRIPTS)}")
-    cells = library or load_library()
-    files = {
-        "design.v": verilog,
-        "cells.lib": cells.text,
-        "map.abc": "\n".join(ABC_SCRIPTS[script]) + "\n",
-        "map.constr": f"set_driving_cell {cells.driving_cell}\nset_load {OUTPUT_LOAD_FF}\n",
-    }
-    passes = [
-        "read_verilog -sv design.v",
-        f"synth -noabc {'-flatten' * flatten} -top {top} -run :fine",
-        "opt -fast -full",
-        "memory_map" if map_memories else "memory_map -rom-only",
-        "opt -full",
-        "techmap",
-        "opt -fast",
-        "dfflibmap -liberty cells.lib",
-        "abc -liberty cells.lib -constr map.constr -script map.abc",
-        "opt_clean -purge",
-        "setattr -unset src",
-        "write_json -compat-int netlist.json",
-    ]
+    mapper = Mapper(library or load_library(), script, map_memories, timeout)
+    table = macros or default_macros(mapper.library)
 
     def fill(folder: Path) -> None:
-        with workspace(files) as work:
-            log = run_yosys(passes, work, timeout=timeout)
-            modules = json.loads((work / "netlist.json").read_text(encoding="utf-8"))["modules"]
-        record = {"version": RECORD_VERSION, "top": top, **_areas(modules, top, cells)}
-        if flatten:
-            record["delay_ns"] = _delay_ns(log, record["logic_um2"])
-        else:
-            record["modules"] = _module_areas(modules, top, cells)
-        record |= {"library": cells.name, "script": script, "tools": {"yosys": yosys_version()}}
-        write_json(folder / "cost.json", record)
-        (folder / "netlist.json").write_text(json.dumps({"modules": modules}), encoding="utf-8")
+        rams = Rams(mapper.library, table)
+        mapped, delays_ns = link(split(verilog, top, by_parts), mapper, rams.for_macros)
+        clocked = mapped.memories or mapped.kinds.sequential[mapped.kind].any()
+        timing = rams.place(mapped) if clocked else Timing(mapped)
+        record = {"version": RECORD_VERSION, "top": top, **_areas(timing.netlist)}
+        record |= {"period_ns": round(timing.period_ns, 3), "delay_ns": max(delays_ns.values())}
+        record["abc_area_um2"] = _areas(mapped)["area_um2"]
+        if record["total_um2"] is None:
+            record["no_total"] = _why_no_total(timing.netlist, table)
+        record |= {"critical_path": timing.worst_path(), "rams": _rams(timing.netlist)}
+        if len(delays_ns) > 1:
+            record["parts"] = [_part(timing, top, name, delay) for name, delay in delays_ns.items()]
+        record |= {"library": mapper.library.name, "sram": table and table.name, "script": script}
+        write_json(folder / "cost.json", record | {"tools": {"yosys": yosys_version()}})
+        timing.netlist.save(folder)
 
-    key = digest(str(RECORD_VERSION), yosys_version(), *passes, *files.values())
-    return Synthesis(top, cells, cached_folder("synthesis", key, fill))
+    code = code_digest("synth", packages=("pyosys",))
+    settings = repr((top, table, script, map_memories, by_parts))
+    key = digest(code, verilog, mapper.library.digest, settings)
+    return Synthesis(top, mapper.library, cached_folder("synthesis", key, fill))
 
 
-def check_top(top: str) -> None:
-    if not re.fullmatch(r"[A-Za-z_][\w$]*", top, re.ASCII):
-        raise InputError(f"{top!r} is not a plain Verilog module name")
+def part_name(top: str, module: str) -> str:
+    """What records call a top-level part. Logic that lies in none is the part `top`."""
+    return module.removeprefix(f"{top}__") or "top"
 
 
-def _areas(modules: dict[str, Any], name: str, library: Library) -> dict[str, Any]:
-    """The totals of module `name` and of all below it."""
-    logic = flops = 0.0
-    counts: Counter[str] = Counter()
-    pending = list(modules[name]["cells"].values())
-    while pending:
-        instance = pending.pop()
-        kind = instance["type"]
-        if cell := library.cells.get(kind):
-            counts["cells"] += 1
-            counts["flops"] += cell.sequential
-            flops += cell.area_um2 * cell.sequential
-            logic += cell.area_um2 * (not cell.sequential)
-        elif kind == MEMORY_CELL:
-            counts["memory_bits"] += (
-                instance["parameters"]["SIZE"] * instance["parameters"]["WIDTH"]
-            )
-        elif kind in modules:
-            pending += modules[kind]["cells"].values()
-        elif kind != "$scopeinfo":
-            raise InputError(
-                f"the library {library.name} has no cell that can stand for {kind}; "
-                "use a library with a full set of gates and flip-flops"
-            )
-    areas = {"area_um2": logic + flops, "logic_um2": logic, "flop_um2": flops}
-    return {key: round(area, 1) for key, area in areas.items()} | {
-        key: counts[key] for key in ("cells", "flops", "memory_bits")
+def _areas(netlist: Netlist, part: str | None = None) -> Record:
+    """The sums over one top-level part, or over all."""
+    inside = np.array([part in (None, owner["part"]) for owner in netlist.owners])
+    in_ram = np.array(["memory" in owner for owner in netlist.owners])
+    areas, is_flop = netlist.kinds.area_um2[netlist.kind], netlist.kinds.sequential[netlist.kind]
+    cells = (inside & ~in_ram)[netlist.owner] & (netlist.kind > SINK)
+    logic, flops = (round(float(areas[cells & kind].sum()), 1) for kind in (~is_flop, is_flop))
+    rams = _rams(netlist, part)
+    known = all(ram["area_um2"] is not None for ram in rams)
+    sram = round(sum(ram["area_um2"] for ram in rams), 1) if known else None
+    return {
+        "area_um2": round(logic + flops, 1),
+        "logic_um2": logic,
+        "flop_um2": flops,
+        "sram_um2": sram,
+        "total_um2": None if sram is None else round(logic + flops + sram, 1),
+        "cells": int(cells.sum()),
+        "flops": int((cells & is_flop).sum()),
+        "memory_bits": sum(ram["words"] * ram["bits"] for ram in rams if not ram.get("copy")),
     }
 
 
-def _module_areas(
-    modules: dict[str, Any], name: str, library: Library, depth: int = 0, instances: int = 1
-) -> list[dict[str, Any]]:
-    """The module tree, parents first. An area is that of one instance, with all below it."""
-    rows = [{"module": name, "depth": depth, "instances": instances}]
-    rows[0] |= _areas(modules, name, library)
-    children = Counter(instance["type"] for instance in modules[name]["cells"].values())
-    for child, count in sorted(children.items()):
-        if child in modules:
-            rows += _module_areas(modules, child, library, depth + 1, count)
-    return rows
+def _rams(netlist: Netlist, part: str | None = None) -> list[Record]:
+    rams = []
+    for memory in netlist.memories:
+        if part in (None, netlist.owners[memory["owner"]]["part"]):
+            shape = Shape.of(memory)
+            ram = {"ram": memory["name"], "words": shape.words, "bits": shape.bits}
+            ram |= {"ports": shape.ports, "copy": memory["copy"], "area_um2": None}
+            rams.append(ram | memory.get("cost", {}))
+    areas = np.bincount(netlist.owner, netlist.kinds.area_um2[netlist.kind], len(netlist.owners))
+    for owner, area in zip(netlist.owners, areas.tolist(), strict=True):
+        if "memory" in owner and part in (None, owner["part"]):
+            words, bits = owner["memory"]
+            ram = {"ram": ".".join(owner["path"]), "words": words, "bits": bits}
+            rams.append(ram | {"area_um2": round(area, 1), "macros": {}})
+    return rams
 
 
-def _delay_ns(log: str, logic_um2: float) -> float:
-    delays = re.findall(r"Delay\s*=\s*([\d.]+) ps", log)
-    if not delays and logic_um2:
-        raise ToolError("ABC reported no delay; check that the library has timing tables")
-    return round(float(delays[-1]) / 1000, 3) if delays else 0.0
+def _part(timing: Timing, top: str, module: str, delay_ns: float) -> Record:
+    """All instances of a top-level part together, and the longest path that ends in one."""
+    owners = timing.netlist.owners
+    inside = [index for index, owner in enumerate(owners) if owner["part"] == module]
+    instances = Counter(tuple(owners[index]["path"][:1]) for index in inside)
+    path = timing.worst_path(np.array(inside))
+    return {
+        "part": part_name(top, module),
+        "instances": len(instances) if module else 1,
+        **_areas(timing.netlist, module),
+        "delay_ns": delay_ns,
+        "period_ns": path and path["ns"],
+        "critical_path": path,
+    }
+
+
+def _why_no_total(netlist: Netlist, table: MacroTable | None) -> str:
+    memory = next(memory for memory in netlist.memories if not memory["cost"])
+    shape = Shape.of(memory)
+    cause = f"there is no table of SRAM macros for {netlist.kinds.library.name}"
+    if table:
+        needs = f"{shape.ports} port{'s' * (shape.ports > 1)}{' and a bit mask' * shape.masked}"
+        cause = f"{memory['name']} needs a macro with {needs}, and {table.name} has none"
+    return (
+        f"{cause}, so the period leaves out access time too. Give that process's macros with "
+        "--sram, or build RAMs from flip-flops with --map-memories"
+    )

@@ -1,100 +1,79 @@
-"""A pre-layout estimate of energy: toggles in the mapped netlist, plus leakage.
-
-There is no wire capacitance and no clock tree, and memory macros cost nothing here.
-"""
-
-from collections import deque
-from collections.abc import Sequence
+"""A pre-layout estimate of energy, from what a simulated netlist does. There is no clock tree."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from blockspike.synth.functions import parse_function, variables
+from blockspike.synth.glitches import count_glitches
+from blockspike.synth.kinds import Floats
 from blockspike.synth.memory import Bits
-from blockspike.synth.netlist import Netlist
+from blockspike.synth.simulator import GateSimulator
 
-CLOCK_PORT = "clk"
-_STEPS_PER_GATE = 3  # time steps in the median gate's delay
-_LONGEST_GATE_STEPS = 12
-_CYCLES_AT_ONCE = 256
-
-Counts = NDArray[np.int64]
+CAUSES = ("switching", "glitch", "wire", "clock", "ram", "leakage")
+#: Glitches are counted in a random sample of the cycles: fewer for a large design.
+_FEWEST_SAMPLES, _MOST_SAMPLES, _SAMPLE_BYTES = 128, 1024, 1 << 26
 
 
-def energy_pj(netlist: Netlist, history: Sequence[Bits], period_ns: float) -> dict[str, float]:
-    """The energy of the cycles between consecutive settled states of all nets, by cause."""
-    cycles = len(history) - 1
-    settled, timed = count_toggles(netlist, history)
-    clock = netlist.ports.get(CLOCK_PORT, np.zeros(0, np.intp))
-    return {
-        "switching": float(settled @ netlist.toggle_fj) / 1e3,
-        "glitch": float((timed - settled) @ netlist.toggle_fj) / 1e3,
-        "clock": 2 * cycles * float(netlist.toggle_fj[clock].sum()) / 1e3,
-        "leakage": cycles * period_ns * netlist.leakage_nw / 1e6,
-    }
+class Meter:
+    """Watches a simulation. Call `observe` once in each cycle, after the gates have settled."""
 
+    def __init__(self, simulator: GateSimulator) -> None:
+        self._simulator, size = simulator, simulator.logic.size
+        #: The cycles between the first observed state and the last.
+        self.cycles = 0
+        self.toggles = np.zeros(size, np.uint32)
+        #: Each RAM's reads and writes.
+        self.accesses = np.zeros((len(simulator.memories), 2), np.int64)
+        self._last: Bits | None = None
+        self._sample: list[tuple[Bits, Bits]] = []
+        self._room = int(np.clip(_SAMPLE_BYTES // size, _FEWEST_SAMPLES, _MOST_SAMPLES))
+        self._rng = np.random.default_rng(0)
 
-def count_toggles(netlist: Netlist, history: Sequence[Bits]) -> tuple[Counts, Counts]:
-    """Each net's toggles from one settled state to the next, and with glitches included."""
-    settled, timed = np.zeros((2, netlist.size), np.int64)
-    for start in range(0, len(history) - 1, _CYCLES_AT_ONCE):
-        states = np.array(history[start : start + _CYCLES_AT_ONCE + 1])
-        # Repeats of the last state fill the last word and toggle nothing.
-        states = np.pad(states, [(0, (1 - len(states)) % 64), (0, 0)], mode="edge")
-        before, after = _one_bit_a_cycle(states[:-1]), _one_bit_a_cycle(states[1:])
-        settled += _ones(before ^ after)
-        timed += _timed_toggles(netlist, before, after)
-    return settled, timed
+    @property
+    def started(self) -> bool:
+        return self._last is not None
 
+    def observe(self) -> None:
+        values = self._simulator.values.copy()
+        if self._last is not None:
+            self.cycles += 1
+            self.toggles += values ^ self._last
+            for counts, memory in zip(self.accesses, self._simulator.memories, strict=True):
+                counts += memory.accesses(values)
+            if len(self._sample) < self._room:
+                self._sample.append((self._last, values))
+            elif (place := self._rng.integers(self.cycles)) < self._room:
+                self._sample[place] = self._last, values
+        self._last = values
 
-def delay_steps(netlist: Netlist) -> NDArray[np.intp]:
-    """The delay of each net's driver, in time steps."""
-    delays = netlist.delay_ns[netlist.delay_ns > 0]
-    step = np.median(delays) / _STEPS_PER_GATE if len(delays) else 1.0
-    return np.clip(np.rint(netlist.delay_ns / step), 1, _LONGEST_GATE_STEPS).astype(np.intp)
+    def glitches(self) -> Floats:
+        """Each net's toggles beyond those from one settled state to the next."""
+        counted = count_glitches(self._simulator.logic, self._sample)
+        return counted * self.cycles / max(len(self._sample), 1)
 
+    def energy_pj(self, period_ns: float) -> dict[str, Floats]:
+        """By cause, the energy of each of the netlist's owners.
 
-def _one_bit_a_cycle(states: Bits) -> NDArray[np.uint64]:
-    return np.ascontiguousarray(np.packbits(states, axis=0).T).view(np.uint64)
-
-
-def _ones(words: NDArray[np.uint64]) -> Counts:
-    return np.bitwise_count(words).sum(axis=1, dtype=np.int64)
-
-
-def _timed_toggles(
-    netlist: Netlist, before: NDArray[np.uint64], after: NDArray[np.uint64]
-) -> Counts:
-    """Replay every cycle at once, a bit each, with inertial gate delays.
-
-    A gate's output takes a value once its function has held that value for its whole delay.
-    """
-    driven = np.zeros(netlist.size, bool)
-    for gates in netlist.gates:
-        driven[gates.outputs] = True
-    # With the slowest drivers first, those that look back k steps are a prefix of the rows.
-    steps = delay_steps(netlist)
-    order = np.argsort(-steps, kind="stable")
-    row = np.argsort(order)
-    slower = [int((steps > age).sum()) for age in range(steps.max())]
-    groups = [
-        (parse_function(g.function), variables(g.function), row[g.inputs], row[g.outputs])
-        for g in netlist.gates
-    ]
-
-    values = np.where(driven[:, None], before, after)[order]
-    toggles = np.bitwise_count(values ^ before[order]).astype(np.uint16)
-    recent = deque([values] * len(slower), maxlen=len(slower))
-    while True:
-        target = values.copy()
-        for function, names, inputs, outputs in groups:
-            operands = dict(zip(names, values.take(inputs, axis=0), strict=True))
-            target[outputs] = function({"0": np.uint64(0), **operands})
-        flips = target ^ values
-        if not flips.any():
-            return toggles.sum(axis=1, dtype=np.int64)[row]
-        recent.appendleft(target)
-        for age, count in enumerate(slower[1:], 1):
-            flips[:count] &= recent[age][:count] ^ values[:count]
-        values = values ^ flips
-        toggles += np.bitwise_count(flips)
+        A toggle counts for the cells whose pins it reaches. All that a RAM of flip-flops spends
+        counts as `ram`.
+        """
+        netlist = self._simulator.logic.netlist
+        kinds, half_v2 = netlist.kinds, netlist.kinds.library.volts**2 / 2
+        nets = np.maximum(netlist.pins, 0)
+        pin_fj = (kinds.toggle_fj + kinds.pin_ff * half_v2)[netlist.kind] * (nets > 1)
+        wire_fj = netlist.wire_ff / np.maximum(netlist.fanout, 1) * half_v2
+        wire_fj = wire_fj[nets] * kinds.is_input[netlist.kind]
+        settled, glitches = self.toggles[nets], self.glitches()[nets]
+        by_row = {
+            "switching": (pin_fj * settled).sum(axis=1),
+            "glitch": (pin_fj * glitches).sum(axis=1),
+            "wire": (wire_fj * (settled + glitches)).sum(axis=1),
+            "clock": 2 * self.cycles * (pin_fj * kinds.is_clock[netlist.kind]).sum(axis=1),
+            "leakage": self.cycles * period_ns * kinds.leakage_nw[netlist.kind] / 1e3,
+        }
+        in_ram = np.array(["memory" in owner for owner in netlist.owners])
+        pj = {c: np.bincount(netlist.owner, fj, len(in_ram)) / 1e3 for c, fj in by_row.items()}
+        pj = {c: owners * ~in_ram for c, owners in pj.items()} | {"ram": sum(pj.values()) * in_ram}
+        for memory, (reads, writes) in zip(netlist.memories, self.accesses, strict=True):
+            if cost := memory["cost"]:
+                pj["ram"][memory["owner"]] += reads * cost["read_pj"] + writes * cost["write_pj"]
+                pj["leakage"][memory["owner"]] += self.cycles * period_ns * cost["leakage_nw"] / 1e6
+        return {cause: pj[cause] for cause in CAUSES}

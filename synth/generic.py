@@ -81,6 +81,10 @@ def generic_liberty() -> str:
   output_threshold_pct_rise : 50; output_threshold_pct_fall : 50;
   slew_lower_threshold_pct_rise : 20; slew_lower_threshold_pct_fall : 20;
   slew_upper_threshold_pct_rise : 80; slew_upper_threshold_pct_fall : 80;
+  wire_load (typical) {{
+    capacitance : 0.2; resistance : 0.005; slope : 11; fanout_length (1, 10); fanout_length (5, 60);
+  }}
+  default_wire_load : typical;
   lu_table_template (slew_by_load) {{
     variable_1 : input_net_transition;
     variable_2 : total_output_net_capacitance;

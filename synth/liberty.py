@@ -1,5 +1,6 @@
 """The syntax of Liberty files: nested groups of attributes."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -24,9 +25,13 @@ _STATEMENT = re.compile(
 class Group:
     kind: str
     name: str
-    #: Values without their quotes. That of a complex attribute is its argument list.
+    #: Values without their quotes. That of a complex attribute is its argument list, and
+    #: those of `fanout_length`, which repeats, are joined.
     attributes: dict[str, str] = field(default_factory=dict)
     groups: list["Group"] = field(default_factory=list)
+    #: Where the group lies in the text, up to and with its closing brace.
+    start: int = 0
+    end: int = 0
 
     def each(self, *kinds: str) -> Iterator["Group"]:
         return (group for group in self.groups if group.kind in kinds)
@@ -34,11 +39,14 @@ class Group:
     def numbers(self, name: str) -> list[float]:
         text = self.attributes.get(name, "")
         try:
-            return [float(word) for word in re.findall(r"[^\s,\\]+", text)]
+            values = [float(word) for word in text.replace(",", " ").replace("\\", " ").split()]
         except ValueError:
+            values = [math.nan]
+        if not math.isfinite(sum(values)):
             raise InputError(
                 f"{name} in {self.kind} ({self.name}) must be numeric, not {text[:40]!r}"
-            ) from None
+            )
+        return values
 
     def number(self, name: str, default: float = 0.0) -> float:
         return (self.numbers(name) or [default])[0]
@@ -53,15 +61,18 @@ def parse_liberty(text: str) -> Group:
         if found["close"]:
             if len(open_groups) == 1:
                 break
-            open_groups.pop()
+            open_groups.pop().end = found.end()
         elif found["name"]:
             content = (found["value"] or found["arguments"] or "").replace('"', "").strip()
             if found["open"]:
-                group = Group(found["name"], content)
+                group = Group(found["name"], content, start=found.start("name"))
                 open_groups[-1].groups.append(group)
                 open_groups.append(group)
             else:
-                open_groups[-1].attributes[found["name"]] = content
+                attributes = open_groups[-1].attributes
+                if found["name"] == "fanout_length":
+                    content = f"{attributes.get('fanout_length', '')} {content}"
+                attributes[found["name"]] = content
         position = found.end()
     if not found or found["end"] is None:
         rest = text[position:].lstrip()

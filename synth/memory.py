@@ -1,64 +1,45 @@
-"""The behaviour of a Yosys memory cell inside a gate-level simulation."""
-
-from typing import Any
+"""The behaviour of a RAM with one clocked read port and one write port, among simulated gates."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from blockspike.synth.netlist import net_numbers
+from blockspike.support.cache import Record
 
 Bits = NDArray[np.uint8]
 
 
 class Memory:
-    def __init__(self, instance: dict[str, Any]) -> None:
-        self._parameters = instance["parameters"]
-        size, width = self._parameters["SIZE"], self._parameters["WIDTH"]
-        reads, writes = self._parameters["RD_PORTS"], self._parameters["WR_PORTS"]
-        #: For each signal, one row of nets a port.
-        self.nets = {
-            name: net_numbers(bits).reshape(reads if name.startswith("RD_") else writes, -1)
-            for name, bits in instance["connections"].items()
-        }
-        self.clocked = self._bits("RD_CLK_ENABLE", reads)
-        self._words = self._bits("INIT", size, width)
-        self._transparent = self._bits("RD_TRANSPARENCY_MASK", reads, writes)
-        self._reset_values = self._bits("RD_SRST_VALUE", reads, width)
-        self._reset_needs_enable = self._bits("RD_CE_OVER_SRST", reads)
+    def __init__(self, memory: Record) -> None:
+        given = memory["parameters"]
+        self._nets = {name: np.array(nets, np.intp) for name, nets in memory["connections"].items()}
+        self._words = np.zeros((given["SIZE"], given["WIDTH"]), np.uint8)
+        self._transparent = given["RD_TRANSPARENCY_MASK"] == "1"
+        self._reset_value = [bit == "1" for bit in reversed(given["RD_SRST_VALUE"])]
+        self._reset_needs_enable = given["RD_CE_OVER_SRST"] == "1"
+        self._first: int = given["OFFSET"]
+        self._places = 1 << np.arange(given["ABITS"])
 
-    def read(self, values: Bits, port: int) -> Bits:
-        row = self._row(values, "RD_ADDR", port)
-        return self._words[row % len(self._words)].copy()
+    def accesses(self, values: Bits) -> tuple[bool, bool]:
+        """Whether it reads, and whether it writes, at the next clock edge."""
+        return bool(values[self._nets["RD_EN"][0]]), bool(values[self._nets["WR_EN"]].any())
 
     def clock(self, values: Bits, following: Bits) -> None:
         """One clock edge, from the nets' `values` before it to their `following` ones."""
-        writes = [
-            (self._row(values, "WR_ADDR", port), values[enables] == 1, values[data])
-            for port, (enables, data) in enumerate(
-                zip(self.nets["WR_EN"], self.nets["WR_DATA"], strict=True)
-            )
-        ]
-        for port in np.flatnonzero(self.clocked).tolist():
-            enabled, reset = values[self.nets["RD_EN"][port]], values[self.nets["RD_SRST"][port]]
-            if reset and (enabled or not self._reset_needs_enable[port]):
-                following[self.nets["RD_DATA"][port]] = self._reset_values[port]
-            elif enabled:
-                word = self.read(values, port)
-                for seen, (row, mask, data) in zip(self._transparent[port], writes, strict=True):
-                    if seen and row == self._row(values, "RD_ADDR", port):
-                        word[mask] = data[mask]
-                following[self.nets["RD_DATA"][port]] = word
-        for row, mask, data in writes:
-            if 0 <= row < len(self._words):
-                self._words[row, mask] = data[mask]
+        reads, writes = self.accesses(values)
+        if writes and self._transparent:
+            self._write(values)
+        if values[self._nets["RD_SRST"][0]] and (reads or not self._reset_needs_enable):
+            following[self._nets["RD_DATA"]] = self._reset_value
+        elif reads:
+            row = self._row(values, "RD_ADDR") % len(self._words)
+            following[self._nets["RD_DATA"]] = self._words[row]
+        if writes:
+            self._write(values)
 
-    def _row(self, values: Bits, address: str, port: int) -> int:
-        bits = values[self.nets[address][port]]
-        return int(bits @ (1 << np.arange(len(bits)))) - self._parameters["OFFSET"]
+    def _write(self, values: Bits) -> None:
+        row, mask = self._row(values, "WR_ADDR"), values[self._nets["WR_EN"]] == 1
+        if 0 <= row < len(self._words):
+            self._words[row, mask] = values[self._nets["WR_DATA"]][mask]
 
-    def _bits(self, name: str, *shape: int) -> Bits:
-        """A parameter's bits, lowest first; undefined ones are 0."""
-        value, count = self._parameters[name], int(np.prod(shape))
-        text = value if isinstance(value, str) else f"{value & 0xFFFFFFFF:b}"
-        digits = np.frombuffer(text.zfill(count).encode(), np.uint8)[::-1][:count]
-        return (digits == ord("1")).astype(np.uint8).reshape(shape)
+    def _row(self, values: Bits, address: str) -> int:
+        return int(values[self._nets[address]] @ self._places) - self._first

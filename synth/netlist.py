@@ -1,104 +1,145 @@
-"""A mapped netlist as arrays: what drives each net, how late, and what a toggle costs."""
+"""A whole design's cells as arrays, with a row for each cell."""
 
 import json
-from collections import defaultdict
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
+from blockspike.support.cache import Record
 from blockspike.support.errors import InputError
-from blockspike.synth.area import MEMORY_CELL, OUTPUT_LOAD_FF, Synthesis
-from blockspike.synth.cells import Cell
-from blockspike.synth.functions import variables
+from blockspike.synth.kinds import SINK, SOURCE, Floats, Indices, Kinds
 
-Nets = NDArray[np.intp]
-
-
-@dataclass(frozen=True)
-class Gates:
-    """Gates that compute one function. `inputs` has a row for each of its variables."""
-
-    function: str
-    inputs: Nets
-    outputs: Nets
+_ARRAYS = ("kind", "pins", "owner", "ram", "offset_ns")
+_FACTS = ("size", "owners", "ports", "memories", "names")
 
 
-def net_numbers(bits: list[int | str]) -> Nets:
-    """Yosys numbers nets from 2, which leaves 0 and 1 for the constants."""
-    return np.array([bit if isinstance(bit, int) else bit == "1" for bit in bits], np.intp)
-
-
+@dataclass(frozen=True, eq=False)
 class Netlist:
-    """A flip-flop becomes a state net, which copies a next-state net at each clock edge."""
+    """Nets are numbered below `size`. Nets 0 and 1 are the constants, and -1 is no net."""
 
-    def __init__(self, synthesis: Synthesis) -> None:
-        text = synthesis.netlist_path.read_text(encoding="utf-8")
-        module = json.loads(text)["modules"][synthesis.top]
-        by_type = defaultdict(list)
-        for instance in module["cells"].values():
-            by_type[instance["type"]].append(instance)
-        by_type.pop("$scopeinfo", None)
+    kinds: Kinds
+    kind: Indices
+    #: The net on each of the cell's pins, in the library's order.
+    pins: Indices
+    #: The instance of a part that the cell lies in, as an index into `owners`.
+    owner: Indices
+    #: For a RAM's pin, an index into `memories`; otherwise -1.
+    ram: Indices
+    #: A source's time of arrival, or a sink's set-up time.
+    offset_ns: Floats
+    size: int
+    #: Each has its `path` of instance names, the top-level `part` that it lies in, and for a RAM
+    #: built from flip-flops, `memory`.
+    owners: list[Record]
+    #: Each port's sources or sinks, as rows.
+    ports: dict[str, list[int]]
+    #: The RAMs that are not built from flip-flops: `name`, `owner`, Yosys's `parameters` and
+    #: `connections`, and what an access costs.
+    memories: list[Record]
+    #: The name of each register's net, within its owner.
+    names: list[tuple[int, str]]
 
-        self.ports = {name: net_numbers(port["bits"]) for name, port in module["ports"].items()}
-        self.memories: list[dict[str, Any]] = by_type.pop(MEMORY_CELL, [])
-        self.gates: list[Gates] = []
-        self.states = self.next_states = np.zeros(0, np.intp)
-        named = [bit for net in module["netnames"].values() for bit in net["bits"]]
-        self.size = int(net_numbers(named).max(initial=1)) + 1
+    @cached_property
+    def inputs(self) -> tuple[Indices, Indices]:
+        """The row and the pin of every input that a net drives, in the order of their nets."""
+        rows, pins = np.nonzero(self.kinds.is_input[self.kind] & (self.pins > 1))
+        order = np.argsort(self.pins[rows, pins], kind="stable")
+        return rows[order], pins[order]
 
-        placed = []
-        for kind, instances in by_type.items():
-            cell = synthesis.library.cells[kind]
-            if cell.sequential and not cell.next_state:
-                raise InputError(f"cannot simulate the latch {kind}; use flip-flops only")
-            placed.append((cell, self._place(cell, instances)))
-        self.leakage_nw = sum(
-            synthesis.library.cells[kind].leakage_nw * len(found) for kind, found in by_type.items()
-        )
+    @cached_property
+    def fanout(self) -> Indices:
+        return np.bincount(self.pins[self.inputs], minlength=self.size)
 
-        load_ff = np.zeros(self.size)
-        self.toggle_fj = np.zeros(self.size)
-        for name, port in module["ports"].items():
-            load_ff[self.ports[name]] += OUTPUT_LOAD_FF * (port["direction"] == "output")
-        for cell, nets in placed:
-            for name, pin in cell.pins.items():
-                np.add.at(load_ff, nets[name], pin.capacitance_ff)
-                np.add.at(self.toggle_fj, nets[name], pin.toggle_fj)
-        self.toggle_fj += load_ff * synthesis.library.volts**2 / 2
-        self.delay_ns = np.zeros(self.size)
-        for cell, nets in placed:
-            for name in cell.outputs:
-                pin = cell.pins[name]
-                self.delay_ns[nets[name]] = pin.delay_ns + pin.ns_per_ff * load_ff[nets[name]]
+    @cached_property
+    def driver(self) -> Indices:
+        """The row that drives each net, or -1."""
+        rows, pins = np.nonzero(self.kinds.is_output[self.kind] & (self.pins > 1))
+        driver = np.full(self.size, -1)
+        driver[self.pins[rows, pins]] = rows
+        return driver
 
-    def _new_nets(self, count: int) -> Nets:
-        self.size += count
-        return np.arange(self.size - count, self.size)
+    @cached_property
+    def wire_ff(self) -> Floats:
+        model = self.kinds.library.wire_load
+        return model.length(self.fanout) * model.ff_per_length
 
-    def _place(self, cell: Cell, instances: list[dict[str, Any]]) -> dict[str, Nets]:
-        """Add the gates of all instances of one cell, and return each pin's nets."""
-        count = len(instances)
-        nets = {
-            name: net_numbers(
-                [(i["connections"].get(name) or self._new_nets(1).tolist())[0] for i in instances]
-            )
-            for name in cell.pins
+    @cached_property
+    def edge_ff(self) -> Floats:
+        """Each net's load on a rising and on a falling edge, with its wire."""
+        rows, pins = self.inputs
+        nets, loads = self.pins[rows, pins], self.kinds.edge_ff[self.kind[rows], pins]
+        sums = [np.bincount(nets, edge, self.size) + self.wire_ff for edge in loads.T]
+        return np.stack(sums, axis=1)
+
+    @cached_property
+    def levels(self) -> list[Indices]:
+        """Every row, in groups. A gate comes after the rows that drive it."""
+        rows, pins = self.inputs
+        first = np.cumsum(self.fanout) - self.fanout
+        waits = (self.driver[self.pins[rows, pins]] >= 0) & ~self.kinds.sequential[self.kind[rows]]
+        waiting = np.bincount(rows[waits], minlength=len(self.kind))
+        levels, ready = [], np.flatnonzero(waiting == 0)
+        while len(ready):
+            levels.append(ready)
+            nets = self.pins[ready][self.kinds.is_output[self.kind[ready]]]
+            nets = nets[nets > 1]
+            readers = rows[ranges(first[nets], self.fanout[nets])]
+            np.subtract.at(waiting, readers, 1)
+            waiting[ready] = -1
+            ready = np.flatnonzero(waiting == 0)
+        if (waiting > 0).any():
+            raise InputError("cannot time a design that has a combinational loop")
+        return levels
+
+    @property
+    def area_um2(self) -> float:
+        return float(self.kinds.area_um2[self.kind].sum())
+
+    def port_nets(self, name: str) -> Indices:
+        return self.pins[self.ports[name], 0]
+
+    def name_of(self, row: int) -> str:
+        """The name of the port, RAM or register at which a path begins or ends."""
+        if self.ram[row] >= 0:
+            return self.memories[self.ram[row]]["name"]
+        if self.kind[row] in (SOURCE, SINK):
+            name, rows = next(port for port in self.ports.items() if row in port[1])
+            return f"{name}[{rows.index(row)}]" if len(rows) > 1 else name
+        owner = self.owners[self.owner[row]]
+        nets = self.pins[row][self.kinds.is_output[self.kind[row]]].tolist()
+        names = [self._names[net] for net in nets if net in self._names and "memory" not in owner]
+        return ".".join([*owner["path"], *names[:1]]) or "a register"
+
+    @cached_property
+    def _names(self) -> dict[int, str]:
+        return dict(self.names)
+
+    def with_rows(
+        self, kind: ArrayLike, pins: Indices, owner: ArrayLike, ram: ArrayLike = -1
+    ) -> "Netlist":
+        pins = np.pad(pins, [(0, 0), (0, self.kinds.width - pins.shape[1])], constant_values=-1)
+        added = {"kind": kind, "owner": owner, "ram": ram, "offset_ns": 0.0}
+        arrays: Record = {
+            name: np.concatenate([getattr(self, name), np.broadcast_to(values, len(pins))])
+            for name, values in added.items()
         }
+        size = max(self.size, int(pins.max(initial=0)) + 1)
+        return replace(self, pins=np.concatenate([self.pins, pins]), size=size, **arrays)
 
-        def add(function: str, outputs: Nets) -> None:
-            inputs = np.array([nets[name] for name in variables(function)], np.intp)
-            self.gates.append(Gates(function, inputs.reshape(-1, count), outputs))
+    def save(self, folder: Path) -> None:
+        np.savez(folder / "netlist.npz", **{name: getattr(self, name) for name in _ARRAYS})
+        facts = json.dumps({name: getattr(self, name) for name in _FACTS})
+        (folder / "netlist.json").write_text(facts, encoding="utf-8")
 
-        if cell.next_state:
-            state, inverse = cell.state_names
-            nets |= {state: self._new_nets(count), inverse: self._new_nets(count)}
-            following = self._new_nets(count)
-            add(f"!{state}", nets[inverse])
-            add(cell.next_state, following)
-            self.states = np.concatenate([self.states, nets[state]])
-            self.next_states = np.concatenate([self.next_states, following])
-        for name in cell.outputs:
-            add(cell.pins[name].function, nets[name])
-        return nets
+    @staticmethod
+    def load(folder: Path, kinds: Kinds) -> "Netlist":
+        with np.load(folder / "netlist.npz") as arrays:
+            return Netlist(kinds, **arrays, **json.loads((folder / "netlist.json").read_bytes()))
+
+
+def ranges(starts: Indices, counts: Indices) -> Indices:
+    """The numbers from each start, as many as its count, one run after another."""
+    return np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())

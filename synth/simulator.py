@@ -3,90 +3,84 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from blockspike.support.errors import InputError
 from blockspike.synth.functions import truth_table
+from blockspike.synth.kinds import Indices
+from blockspike.synth.logic import Logic
 from blockspike.synth.memory import Bits, Memory
-from blockspike.synth.netlist import Netlist, Nets
+from blockspike.synth.netlist import Netlist
+
+#: A level with more gates than this is split by their number of inputs.
+_LARGE_LEVEL = 2000
 
 
 @dataclass(frozen=True)
-class _Level:
-    inputs: Nets
-    outputs: Nets
+class _Step:
+    inputs: Indices
+    outputs: Indices
     #: Where each gate's truth table starts.
-    tables: NDArray[np.intp]
-    reads: list[tuple[Memory, int]]
+    tables: Indices
+    #: Each input's worth in a table's index.
+    weights: np.ndarray
 
 
 class GateSimulator:
     """All state starts at 0, and there is one clock. Call `settle` before `peek` and `clock`."""
 
     def __init__(self, netlist: Netlist) -> None:
-        self.netlist = netlist
-        self.values: Bits = np.zeros(netlist.size, np.uint8)
+        self.logic = logic = Logic(netlist)
+        self.values: Bits = np.zeros(logic.size, np.uint8)
         self.values[1] = 1
-        self._memories = [Memory(instance) for instance in netlist.memories]
+        self.memories = [Memory(memory) for memory in netlist.memories]
+        self.ports = {name: netlist.port_nets(name) for name in netlist.ports}
 
-        tables = [truth_table(gates.function) for gates in netlist.gates]
+        tables = [truth_table(gates.function) for gates in logic.gates]
         self._tables = np.concatenate([*tables, np.zeros(1, np.uint8)])
-        fan_in = max((len(gates.inputs) for gates in netlist.gates), default=0)
-        inputs = np.zeros((fan_in, netlist.size), np.intp)
-        starts = np.full(netlist.size, -1)
+        most = max((len(gates.inputs) for gates in logic.gates), default=0)
+        self._inputs = np.zeros((most, logic.size), np.intp)
+        self._starts, self._fan_in = np.full((2, logic.size), -1)
         start = 0
-        for gates, table in zip(netlist.gates, tables, strict=True):
-            inputs[: len(gates.inputs), gates.outputs] = gates.inputs
-            starts[gates.outputs] = start
+        for gates, table in zip(logic.gates, tables, strict=True):
+            self._inputs[: len(gates.inputs), gates.outputs] = gates.inputs
+            self._starts[gates.outputs], self._fan_in[gates.outputs] = start, len(gates.inputs)
             start += len(table)
-        self._weights = (1 << np.arange(fan_in)).astype(np.float32)
-        self._levels = self._levelise(inputs, starts)
+        self._steps = self._in_order()
 
     def poke(self, port: str, value: int) -> None:
-        nets = self.netlist.ports[port]
+        nets = self.ports[port]
         octets = np.frombuffer(value.to_bytes(len(nets) // 8 + 1, "little"), np.uint8)
         self.values[nets] = np.unpackbits(octets, count=len(nets), bitorder="little")
 
     def peek(self, port: str) -> int:
-        octets = np.packbits(self.values[self.netlist.ports[port]], bitorder="little")
+        octets = np.packbits(self.values[self.ports[port]], bitorder="little")
         return int.from_bytes(octets.tobytes(), "little")
 
     def settle(self) -> None:
         values = self.values
-        for level in self._levels:
-            rows = (self._weights @ values.take(level.inputs)).astype(np.intp)
-            values[level.outputs] = self._tables.take(level.tables + rows)
-            for memory, port in level.reads:
-                values[memory.nets["RD_DATA"][port]] = memory.read(values, port)
+        for step in self._steps:
+            bits = values.take(step.inputs) * step.weights
+            rows = np.add.reduce(bits, dtype=bits.dtype)
+            values[step.outputs] = self._tables.take(step.tables + rows)
 
     def clock(self) -> None:
         following = self.values.copy()
-        following[self.netlist.states] = self.values[self.netlist.next_states]
-        for memory in self._memories:
+        following[self.logic.states] = self.values[self.logic.next_states]
+        for memory in self.memories:
             memory.clock(self.values, following)
         self.values = following
 
-    def _levelise(self, inputs: Nets, starts: NDArray[np.intp]) -> list[_Level]:
-        known = np.ones(self.netlist.size, bool)
-        gates = np.flatnonzero(starts >= 0)
-        reads = [
-            (memory, port)
-            for memory in self._memories
-            for port in np.flatnonzero(memory.clocked == 0).tolist()
-        ]
-        known[gates] = False
-        for memory, port in reads:
-            known[memory.nets["RD_DATA"][port]] = False
-        levels = []
-        while len(gates) or reads:
-            ready = known[inputs[:, gates]].all(axis=0)
-            due = [read for read in reads if known[read[0].nets["RD_ADDR"][read[1]]].all()]
-            if not ready.any() and not due:
-                raise InputError("cannot simulate a design that has a combinational loop")
-            outputs, gates = gates[ready], gates[~ready]
-            levels.append(_Level(inputs[:, outputs], outputs, starts[outputs], due))
-            reads = [read for read in reads if read not in due]
-            known[outputs] = True
-            for memory, port in due:
-                known[memory.nets["RD_DATA"][port]] = True
-        return levels
+    def _in_order(self) -> list[_Step]:
+        known, steps = self._starts < 0, []
+        waiting = np.flatnonzero(~known)
+        while (ready := known[self._inputs[:, waiting]].all(axis=0)).any():
+            level, waiting = waiting[ready], waiting[~ready]
+            known[level] = True
+            groups = self._fan_in[level] * (len(level) > _LARGE_LEVEL)
+            steps += [self._step(level[groups == group]) for group in np.unique(groups)]
+        return steps
+
+    def _step(self, outputs: Indices) -> _Step:
+        fan_in = int(self._fan_in[outputs].max())
+        weights = (1 << np.arange(fan_in)[:, None]).astype(np.min_scalar_type((1 << fan_in) - 1))
+        inputs = np.ascontiguousarray(self._inputs[:fan_in, outputs])
+        return _Step(inputs, outputs, self._starts[outputs], weights)

@@ -2,13 +2,14 @@
 
 import re
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 
+from blockspike.support.errors import InputError
+from blockspike.support.files import scratch_folder
 from blockspike.support.processes import run_tool
 
 DEFAULT_TIMEOUT = 3600.0
@@ -28,17 +29,18 @@ def yosys_version() -> str:
     return metadata.version("pyosys")
 
 
+def check_top(top: str) -> None:
+    if not re.fullmatch(r"[A-Za-z_][\w$]*", top, re.ASCII):
+        raise InputError(f"{top!r} is not a plain Verilog module name")
+
+
 @contextmanager
 def workspace(files: Mapping[str, str | Path]) -> Iterator[Path]:
     """A scratch folder that holds each text, or a link to each path, under a plain name.
 
     Scripts then mention only those names, so no user's path is ever parsed by a tool.
     """
-    # Yosys hands ABC the folder's path unquoted, so a $TMPDIR with spaces or quotes will not do.
-    root = tempfile.gettempdir()
-    root = root if re.fullmatch(r"[\w/.+-]+", root) else "/tmp"
-    with tempfile.TemporaryDirectory(prefix="blockspike-", dir=root) as name:
-        folder = Path(name)
+    with scratch_folder() as folder:
         for file, content in files.items():
             if isinstance(content, Path):
                 (folder / file).symlink_to(content.absolute())

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-from blockspike.explore.sweep.cache import source_digest
 from blockspike.golden.rounding import Floats
 from blockspike.golden.workload import (
     ARRAYS,
@@ -18,8 +17,8 @@ from blockspike.golden.workload import (
 from blockspike.models.capture import capture
 from blockspike.models.loading import model_digest, model_folder
 from blockspike.models.text import read_text
+from blockspike.support.cache import cached_folder, code_digest, digest
 from blockspike.support.errors import InputError
-from blockspike.support.files import cached_folder, digest
 
 
 def load_operands(model: str | None, text: Path | None) -> Operands:
@@ -30,7 +29,7 @@ def load_operands(model: str | None, text: Path | None) -> Operands:
 
 def model_operands(model: str, text: Path) -> Operands:
     """Tiles from layers spread evenly through a model, as it reads the start of a text."""
-    code = source_digest("explore/sweep/operands.py", "models/capture.py")
+    code = code_digest("explore/sweep/operands.py", "models/capture.py")
     key = digest(read_text(text), model_digest(model_folder(model)), code)
     folder = cached_folder("operands", key, lambda new: _capture(model, text, new))
     arrays = (np.load(folder / f"{name}.npy") for name in ARRAYS)

@@ -10,7 +10,7 @@ from blockspike.hdl.emit import Design
 from blockspike.hdl.unit import Unit
 from blockspike.sim_tests.harness.wires import streams_of
 from blockspike.support.errors import VerificationError
-from blockspike.synth.memory import Bits
+from blockspike.synth.energy import Meter
 from blockspike.synth.netlist import Netlist
 from blockspike.synth.simulator import GateSimulator
 
@@ -21,8 +21,7 @@ _PATIENCE = 2000  # cycles with no beat on any stream, after which the netlist h
 class Activity:
     """The steady part of a run: from the first beat out of `o` to the last beat into `i`."""
 
-    #: Every net's settled value, in each of those cycles and in the one before.
-    history: list[Bits]
+    meter: Meter
     #: The beats that `i` took in those cycles.
     beats: int
 
@@ -70,7 +69,7 @@ def record_activity(
     for stream in streams.values():
         if stream.ready and not stream.is_input:
             gates.poke(stream.ready, 1)
-    history: list[Bits] = []
+    meter = Meter(gates)
     beats = quiet = 0
     while any(expected.values()):
         set_up = not any(queues.get(name) for name in unit.setup_streams)
@@ -78,9 +77,9 @@ def record_activity(
             offer(name, set_up or name in unit.setup_streams)
         gates.settle()
         moved = [name for name in streams if moves(name)]
-        if queues["i"] and (history or "o" in moved):
-            beats += bool(history) and "i" in moved
-            history.append(gates.values.copy())
+        if queues["i"] and (meter.started or "o" in moved):
+            beats += meter.started and "i" in moved
+            meter.observe()
         for name in moved:
             if name in queues:
                 queues[name].popleft()
@@ -90,4 +89,4 @@ def record_activity(
         if quiet > _PATIENCE:
             raise VerificationError(f"the netlist of {design.top} hangs")
         gates.clock()
-    return Activity(history, beats)
+    return Activity(meter, beats)

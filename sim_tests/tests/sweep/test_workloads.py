@@ -5,16 +5,14 @@ import pytest
 
 from blockspike.explore.sweep.accuracy import Arithmetic
 from blockspike.explore.sweep.jobs import Flow, measure
-from blockspike.explore.sweep.operands import synthetic_operands
 from blockspike.explore.sweep.points import Point, parse_formats, plan_points
-from blockspike.explore.sweep.workloads import WORKLOADS
-from blockspike.hdl.catalogue import find_unit
+from blockspike.golden.workload import synthetic_operands
+from blockspike.hdl.catalogue import UNITS, find_unit
 from blockspike.hdl.emit import emit
 from blockspike.sim_tests.harness.activity import record_activity
 from blockspike.support.errors import VerificationError
 from blockspike.synth.area import synthesize
 from blockspike.synth.library import load_library
-from blockspike.synth.netlist import Netlist
 
 OPERANDS = synthetic_operands()
 SMALL = {
@@ -23,6 +21,8 @@ SMALL = {
     "dot": {"lanes": 4, "format": "bfp3"},
     "array": {"style": "systolic", "format": "bfp3", "rows": 4, "columns": 2},
     "nonlinear": {"function": "softmax", "lanes": 2, "max_row": 8, "tables": "loaded"},
+    "ttfs_neuron": {"fan_in": 16},
+    "ttfs_layer": {"fan_in": 8, "neurons": 2},
 }
 
 
@@ -31,7 +31,7 @@ def energy(name, operands, **settings):
     return measure(point, Flow(load_library(), verify=False, operands=operands))
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", [name for name, unit in UNITS.items() if unit.workload])
 def test_each_units_netlist_matches_its_model_under_its_workload(name):
     record = energy(name, OPERANDS, **SMALL.get(name, {}))
     assert record["switching_pj"] > record["leakage_pj"] > 0
@@ -49,9 +49,9 @@ def test_a_wrong_netlist_gets_no_energy():
     unit = find_unit("dot_core")
     spec = unit.spec(lanes=1)
     design = emit(unit, spec)
-    netlist = Netlist(synthesize(design.verilog.replace(" ^ ", " | "), design.top))
+    netlist = synthesize(design.verilog.replace(" ^ ", " | "), design.top).netlist
     with pytest.raises(VerificationError, match="wrong beat"):
-        record_activity(unit, spec, design, netlist, WORKLOADS["dot_core"].traffic(spec, OPERANDS))
+        record_activity(unit, spec, design, netlist, unit.workload.traffic(spec, OPERANDS))
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,15 @@
 import os
 import tempfile
+from pathlib import Path
 
 import pytest
 
 from blockspike.support.errors import InputError, ToolError
-from blockspike.synth import area, yosys
+from blockspike.synth import mapping, yosys
 from blockspike.synth.area import synthesize
-from blockspike.synth.fpga import fpga_resources
 from blockspike.synth.generic import generic_liberty
 from blockspike.synth.library import Library, load_library
-from blockspike.synth.timing import has_opensta, static_timing
+from blockspike.synth.mapping import Mapper, module_areas
 from blockspike.synth.yosys import run_yosys, workspace
 
 NAND = """module top(input clk, input [3:0] a, b, output reg [3:0] y);
@@ -42,6 +42,7 @@ def test_area_is_the_sum_of_the_cells():
     cost, cells = synthesize(NAND, "top").cost, load_library().cells
     sizes = [round(4 * cells[name].area_um2, 1) for name in ("nand2_1", "nand2_2")]
     assert cost["logic_um2"] in sizes
+    assert cost["total_um2"] == cost["area_um2"] == round(cost["logic_um2"] + cost["flop_um2"], 1)
     assert cost["flop_um2"] == pytest.approx(4 * cells["dff_1"].area_um2, abs=0.1)
     assert (cost["cells"], cost["flops"], cost["memory_bits"]) == (8, 4, 0)
     assert 0.03 < cost["delay_ns"] < 0.12
@@ -55,12 +56,14 @@ def test_a_ram_is_counted_apart_unless_it_is_mapped():
 
 
 def test_modules_are_measured_one_by_one():
-    top, adder = synthesize(NESTED, "top", flatten=False).cost["modules"]
+    library = load_library()
+    modules = Mapper(library, "default", False, 60).each_module(NESTED, "top")
+    top, adder = module_areas(modules, "top", library)
     assert (adder["module"], adder["depth"], adder["instances"]) == ("adder", 1, 2)
     assert top["area_um2"] == pytest.approx(2 * adder["area_um2"], abs=0.2)
 
 
-@pytest.mark.parametrize("script", area.ABC_SCRIPTS)
+@pytest.mark.parametrize("script", mapping.ABC_SCRIPTS)
 def test_the_netlist_is_equivalent_to_its_source(script):
     gates = synthesize(NESTED, "top", script=script).gate_level_verilog()
     check = """module check(input [3:0] a, b, c, output ok);
@@ -74,21 +77,29 @@ def test_the_netlist_is_equivalent_to_its_source(script):
         assert "SUCCESS" in run_yosys(passes, folder)
 
 
-def test_the_cache_follows_design_library_script_and_version(monkeypatch):
+def test_the_cache_follows_design_library_and_script(monkeypatch):
     first = synthesize(NAND, "top")
 
     def refuse(*args, **kwargs):
         raise LookupError
 
-    monkeypatch.setattr(area, "run_yosys", refuse)
+    monkeypatch.setattr(mapping, "run_yosys", refuse)
     assert synthesize(NAND, "top").cost == first.cost
     other = Library.parse(generic_liberty().replace("area : 7.2576", "area : 8"))
     for change in ({"verilog": NAND + " "}, {"library": other}, {"script": "area"}):
         with pytest.raises(LookupError):
             synthesize(**{"verilog": NAND, "top": "top", **change})
-    monkeypatch.setattr(area, "yosys_version", lambda: "9.9")
-    with pytest.raises(LookupError):
-        synthesize(NAND, "top")
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_text("{}")])
+def test_a_damaged_cache_is_rebuilt(cache, damage):
+    cost = synthesize(NAND, "top").cost
+    files = [file for name in ("record.json", "netlist.npz") for file in cache.rglob(name)]
+    assert len(files) == 2
+    for file in files:
+        damage(file)
+    again = synthesize(NAND, "top")
+    assert (again.cost, len(again.netlist.ports)) == (cost, 4)
 
 
 def test_failures_name_their_cause_and_leave_no_record(cache):
@@ -119,30 +130,3 @@ def test_the_temporary_folder_may_have_spaces_and_quotes(tmp_path, monkeypatch):
     awkward.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(awkward))
     assert synthesize(NAND, "top").cost["flops"] == 4
-
-
-@pytest.mark.parametrize("family", ["ecp5", "xc7"])
-def test_fpga_resources_count_each_kind(family):
-    design = RAM.format(9).replace("top", "ram") + NAND.replace("top", "gates")
-    design += """module top(input clk, we, input [9:0] a, b, output [19:0] p, output [11:0] y);
-      ram ram(clk, we, a, b[7:0], y[7:0]);
-      gates gates(clk, a[3:0], b[3:0], y[11:8]);
-      assign p = a * b;
-    endmodule
-"""
-    used = fpga_resources(design, "top", family)
-    assert (used["dsps"], used["block_rams"], used["flops"]) == (1, 1, 4)
-    assert used["luts"] >= 4
-
-
-@pytest.mark.skipif(not has_opensta(), reason="OpenSTA is not installed")
-def test_opensta_adds_the_flip_flops_time_to_the_logics():
-    design = """module top(input clk, input [3:0] a, output reg [3:0] y);
-      always @(posedge clk) y <= y * a + 1;
-    endmodule
-"""
-    synthesis = synthesize(design, "top")
-    timing = static_timing(synthesis)
-    assert 0.2 < timing["period_ns"] - synthesis.cost["delay_ns"] < 0.7
-    assert "setup time" in timing["path"]
-    assert static_timing(synthesize(RAM.format(1), "top"))["period_ns"] < timing["period_ns"]

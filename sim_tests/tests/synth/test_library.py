@@ -2,6 +2,7 @@ import functools
 import gzip
 import hashlib
 import http.server
+import random
 import re
 import threading
 
@@ -9,8 +10,10 @@ import pytest
 
 from blockspike.support.errors import InputError, ToolError
 from blockspike.synth import library
+from blockspike.synth.area import synthesize
 from blockspike.synth.functions import truth_table
 from blockspike.synth.generic import generic_liberty
+from blockspike.synth.kinds import Kinds
 from blockspike.synth.library import Library, download, load_library
 
 GOOD = generic_liberty()
@@ -89,12 +92,102 @@ def test_missing_truncated_and_oversized_files_are_refused(tmp_path, monkeypatch
     with pytest.raises(InputError, match="No such file"):
         load_library(tmp_path / "absent.lib")
     (tmp_path / "cut.lib.gz").write_bytes(gzip.compress(GOOD.encode())[:500])
-    with pytest.raises(InputError, match="ended before"):
+    with pytest.raises(InputError, match=r"ended before|cut short"):
         load_library(tmp_path / "cut.lib.gz")
     (tmp_path / "big.lib").write_text(GOOD)
     monkeypatch.setattr(library, "MAX_BYTES", 1000)
     with pytest.raises(InputError, match="larger than the limit"):
         load_library(tmp_path / "big.lib")
+
+
+def test_an_oversized_file_is_refused_unread(tmp_path, monkeypatch):
+    with (tmp_path / "big.lib").open("wb") as file:
+        file.truncate(library.MAX_BYTES + 1)
+    (tmp_path / "big.lib.gz").write_bytes(b"not even gzip" + (1 << 30).to_bytes(4, "little"))
+    monkeypatch.setattr(library, "open", None, raising=False)
+    for name in ("big.lib", "big.lib.gz"):
+        with pytest.raises(InputError, match="larger than the limit of 512 MiB"):
+            load_library(tmp_path / name)
+
+
+def test_each_supply_rails_figures_are_added():
+    leakage = """leakage_power () { value : 66; when : "I"; related_pg_pin : VDD; }
+      leakage_power () { value : 0; when : "I"; related_pg_pin : VSS; }
+      leakage_power () { value : 49; related_pg_pin : VDD; }
+      leakage_power () { value : 1; related_pg_pin : VSS; }"""
+    power = "".join(
+        f"""internal_power () {{ related_pg_pin : {rail};
+          rise_power (scalar) {{ values ("{rise}"); }}
+          fall_power (scalar) {{ values ("{fall}"); }} }}"""
+        for rail, rise, fall in (("VDD", 0.12, -0.03), ("VSS", -0.04, 0.13))
+    )
+    text = re.sub(r"leakage_power \(.*", leakage, VENDOR)
+    cell = Library.parse(re.sub("internal_power.*", power, text)).cells["B"]
+    assert (cell.leakage_nw, cell.pins["Z"].toggle_fj) == pytest.approx((50_000, 90))
+
+
+@pytest.fixture
+def halves(tmp_path):
+    """The built-in library as two files: its flip-flop, and its gates."""
+    first, flop = GOOD.index("  cell ("), GOOD.index("  cell (dff_1)")
+    (tmp_path / "gates.lib").write_text(GOOD[:flop] + "}")
+    flops = (GOOD[:first] + GOOD[flop:]).replace("slew_by_load", "other_template")
+    (tmp_path / "flops.lib").write_text(flops.replace("generic", "generic_flops"))
+    return tmp_path / "flops.lib", tmp_path / "gates.lib"
+
+
+def test_several_files_are_one_library(halves):
+    merged = load_library(*halves, halves[0])
+    assert merged == load_library(*reversed(halves))
+    assert merged.cells == Library.parse(merged.text).cells == load_library().cells
+    design = "module top(input clk, a, output reg y); always @(posedge clk) y <= y ^ a; endmodule"
+    whole, joined = (synthesize(design, "top", cells).cost for cells in (None, merged))
+    assert joined | {"library": ""} == whole | {"library": ""}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"1ns"', '"1ps"', "disagree: time_unit is 1ns in .*gates.lib but 1ps in .*flops.lib"),
+        ("(1, ff)", "(1, pf)", "disagree: capacitive_load_unit"),
+        ("nom_voltage : 1.2", "nom_voltage : 1.08", "disagree: nom_voltage"),
+        ("dff_1", "inv_1", "both .* define inv_1"),
+    ],
+)
+def test_files_that_disagree_are_refused(halves, old, new, cause):
+    halves[0].write_text(halves[0].read_text().replace(old, new))
+    with pytest.raises(InputError, match=cause):
+        load_library(*halves)
+
+
+def test_special_and_unwanted_cells_are_left_out():
+    text = GOOD.replace("(nor2_1)", "(lpflow_isobuf)").replace("(buf_8)", "(probe_p)")
+    text = text.replace("(and2_1) {", "(and2_1) { is_isolation_cell : true;")
+    chosen = Library.parse(text, dont_use=["X*_1"])
+    gone = {"nor2_1", "buf_8", "and2_1", "xor2_1", "xnor2_1"}
+    assert set(load_library().cells) - set(chosen.cells) == gone
+    assert re.findall(r"cell \((\w+)", chosen.text) == list(chosen.cells)
+    with pytest.raises(InputError, match="xor matches no cell"):
+        load_library(dont_use=["xor"])
+
+
+def test_damaged_text_is_read_or_refused():
+    rng = random.Random(0)
+    kept = (GOOD[: GOOD.index("  cell (")], GOOD[GOOD.index("  cell (dff_1)") : -2])
+    base = (
+        kept[0] + kept[1] + GOOD[GOOD.index("  cell (buf_1)") : GOOD.index("  cell (buf_2)")] + "}"
+    )
+    words = [*'{}();:,"\\', "", "", "0", "-1", "nan", "1e999", "pin", "/*", "A", "1, 1"]
+    refused = 0
+    for _ in range(600):
+        tokens = re.split(r"([\w.]+|\S)", rng.choice([base, VENDOR]))
+        for _ in range(rng.randint(1, 3)):
+            tokens[rng.randrange(1, len(tokens), 2)] = rng.choice(words)
+        try:
+            assert len(Kinds(Library.parse("".join(tokens))).arcs.tables)
+        except InputError:
+            refused += 1
+    assert 100 < refused < 590
 
 
 @pytest.fixture
