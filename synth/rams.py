@@ -47,6 +47,20 @@ class Layout:
     area_um2: float
     access_ns: float
 
+    def cost(self) -> Record:
+        """An access wakes one bank of each slice."""
+        macros: Counter[str] = Counter()
+        for macro, banks in self.slices:
+            macros[macro.name] += banks
+        return {
+            "macros": dict(macros),
+            "area_um2": round(self.area_um2, 1),
+            "access_ns": round(self.access_ns, 3),
+            "read_pj": round(sum(macro.read_pj for macro, _ in self.slices), 6),
+            "write_pj": round(sum(macro.write_pj for macro, _ in self.slices), 6),
+            "leakage_nw": round(sum(macro.leakage_nw * banks for macro, banks in self.slices), 6),
+        }
+
 
 class Rams:
     def __init__(self, library: Library, table: MacroTable | None) -> None:
@@ -191,22 +205,7 @@ def _timed_by(netlist: Netlist, layouts: list[Layout | None]) -> Netlist:
     access = np.array([layout.access_ns if layout else 0.0 for layout in (*layouts, None)])
     offsets = access[netlist.ram] * np.where(netlist.kind == SINK, _SETUP_SHARE, 1)
     memories = [
-        memory | {"cost": _cost(layout) if layout else {}}
+        memory | {"cost": layout.cost() if layout else {}}
         for memory, layout in zip(netlist.memories, layouts, strict=True)
     ]
     return replace(netlist, offset_ns=offsets, memories=memories)
-
-
-def _cost(layout: Layout) -> Record:
-    """An access wakes one bank of each slice."""
-    macros: Counter[str] = Counter()
-    for macro, banks in layout.slices:
-        macros[macro.name] += banks
-    return {
-        "macros": dict(macros),
-        "area_um2": round(layout.area_um2, 1),
-        "access_ns": round(layout.access_ns, 3),
-        "read_pj": round(sum(macro.read_pj for macro, _ in layout.slices), 6),
-        "write_pj": round(sum(macro.write_pj for macro, _ in layout.slices), 6),
-        "leakage_nw": round(sum(macro.leakage_nw * banks for macro, banks in layout.slices), 6),
-    }
