@@ -14,7 +14,8 @@ from blockspike.hdl.ports import describe_ports, port_name
 from blockspike.hdl.ram import Ram
 from blockspike.hdl.unit import Unit
 from blockspike.hdl.verilog.modules import Definition, Printer
-from blockspike.support.files import atomic_path, digest
+from blockspike.support.cache import digest
+from blockspike.support.files import atomic_path
 
 MANIFEST_VERSION = 1
 _LONGEST_NAME = 64

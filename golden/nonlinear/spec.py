@@ -8,8 +8,8 @@ from blockspike.golden.nonlinear.entries import Entries, entries
 from blockspike.golden.nonlinear.functions import BUILT_IN, SOFTMAX, Function
 from blockspike.golden.nonlinear.tables import Geometry, signs, tables
 from blockspike.golden.spec import Spec, option
+from blockspike.support.cache import digest
 from blockspike.support.errors import InputError
-from blockspike.support.files import digest
 
 #: Bits of a position below the coarsest mantissa step. More would not show in an FP16 result.
 _FINE_BITS = 3

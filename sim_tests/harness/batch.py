@@ -3,7 +3,6 @@
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -19,7 +18,8 @@ from blockspike.hdl.emit import Design, emit
 from blockspike.hdl.unit import Unit
 from blockspike.sim_tests.harness.simulators import simulator_env
 from blockspike.sim_tests.harness.wires import Port, Stream, plain_ports, streams_of
-from blockspike.support.files import cached_folder, digest
+from blockspike.support.cache import cached_folder, digest
+from blockspike.support.files import scratch_folder
 from blockspike.support.processes import run_tool
 
 _PATIENCE = 1_000_000  # cycles with no beat on any stream, after which the unit has hung
@@ -52,8 +52,7 @@ def simulate(
     """
     streams, program = _compiled(unit, spec)
     images = {f"{name}_response": {"data": rows} for name, rows in unit.memories(spec).items()}
-    with tempfile.TemporaryDirectory(prefix="blockspike-") as name:
-        folder = Path(name)
+    with scratch_folder() as folder:
         for key, stream in streams.items():
             if stream.is_input:
                 _store(folder / f"{key}.bin", stream, {**inputs, **images}.get(key))
@@ -125,8 +124,7 @@ def _build(top: str, sources: dict[str, str], target: Path) -> None:
     print(f"Compiling a simulator for {top}, once", file=sys.stderr)
     env = simulator_env("verilator")
     version = run_tool("verilator", ["verilator", "--version"], timeout=60, env=env)
-    with tempfile.TemporaryDirectory(prefix="blockspike-") as name:
-        folder = Path(name)
+    with scratch_folder() as folder:
         for file, text in sources.items():
             (folder / file).write_text(text, encoding="utf-8")
         verilate = ["verilator", "--cc", "--exe", "-O3", "--Mdir", ".", "--prefix", "Vunit"]

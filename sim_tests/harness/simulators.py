@@ -13,8 +13,8 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from blockspike.support.cache import cache_dir
 from blockspike.support.errors import InputError, ToolError
-from blockspike.support.files import cache_dir
 from blockspike.support.processes import run_tool
 
 #: Each simulator's program, its version flag and the oldest version that cocotb can use.

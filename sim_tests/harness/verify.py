@@ -1,7 +1,6 @@
 """Checks a unit's emitted Verilog against its golden model, bit for bit."""
 
 import marshal
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +12,11 @@ from blockspike.golden.spec import Spec
 from blockspike.golden.traffic import Traffic, beat_count
 from blockspike.hdl.emit import Design, emit
 from blockspike.hdl.unit import Unit
+from blockspike.sim_tests.harness.jobs import make_job
 from blockspike.sim_tests.harness.launch import run_cocotb
-from blockspike.sim_tests.harness.wires import Stream, plain_ports, streams_of
+from blockspike.sim_tests.harness.wires import Stream, streams_of
 from blockspike.support.errors import VerificationError
+from blockspike.support.files import scratch_folder
 
 _INPUTS_SHOWN = 4
 
@@ -57,11 +58,9 @@ def verify(
         inputs = unit.stimulus(spec, np.random.default_rng(seed))
         corners = dict(unit.corners(spec, inputs))
     streams = streams_of(design.manifest)
-    expected = {n: streams[n].words(beats) for n, beats in unit.model(spec, inputs).items()}
-    job = _job(unit, spec, streams, inputs, expected) | {"seed": seed}
-    job["plain"] = {way: plain_ports(design.manifest, way) for way in ("input", "output")}
-    with tempfile.TemporaryDirectory(prefix="blockspike-") as name:
-        folder = Path(name)
+    job = make_job(unit, spec, design.manifest, inputs) | {"seed": seed}
+    expected = {n: s["beats"] for n, s in job["outputs"].items() if s["beats"] is not None}
+    with scratch_folder() as folder:
         # Not JSON: Python refuses to write the integer on a very wide port in decimal.
         (folder / "job").write_bytes(marshal.dumps(job))
         run_cocotb(
@@ -84,8 +83,7 @@ def verify(
             when = "under gaps and backpressure, after a reset" if index else "at full rate"
             raise fail(f"{when}: {problem}")
     cycles = record[0]["cycles"]
-    main_in = next(n for n in ("i", *inputs) if n in inputs and n not in unit.setup_streams)
-    main_out = "o" if "o" in expected else next(iter(expected))
+    main_in, main_out = job["main"]
     latency = cycles[main_out][0] - cycles[main_in][0] if own_stimulus else None
     if own_stimulus and latency != spec.latency:
         raise fail(f"its stated latency of {spec.latency} cycles: it took {latency}")
@@ -97,31 +95,6 @@ def verify(
     sent = sum(beat_count(beats) for beats in inputs.values())
     checked = sum(map(len, expected.values()))
     return Verdict(design.top, simulator, seed, sent, checked, latency, list(corners))
-
-
-def _job(
-    unit: Unit[Any],
-    spec: Spec,
-    streams: dict[str, Stream],
-    inputs: Traffic,
-    expected: dict[str, list[tuple[int, ...]]],
-) -> dict[str, Any]:
-    memories = {
-        name: streams[f"{name}_response"].words({"data": image})
-        for name, image in unit.memories(spec).items()
-    }
-    job: dict[str, Any] = {"inputs": {}, "outputs": {}, "memories": memories}
-    for name, stream in streams.items():
-        ports = [port.name for port in stream.fields.values()]
-        entry: dict[str, Any] = {"valid": stream.valid, "ready": stream.ready, "ports": ports}
-        if stream.is_input:
-            entry["beats"] = stream.words(inputs[name]) if name in inputs else []
-        else:
-            is_request = name.removesuffix("_request") in memories
-            entry["count"] = None if is_request else len(expected[name])
-        job["inputs" if stream.is_input else "outputs"][name] = entry
-    clocked = any(stream.valid for stream in streams.values())
-    return job | {"clocked": clocked, "setup": [n for n in unit.setup_streams if n in streams]}
 
 
 def _difference(

@@ -1,6 +1,7 @@
 """The shared testbench notices each kind of fault, and says what it saw."""
 
 import sys
+import tempfile
 from dataclasses import replace
 from functools import partial
 
@@ -34,13 +35,20 @@ def broken(old, new):
         ),
         ("i_ready = o_ready | ~o_valid", "i_ready = 1'd1", "dropped a beat|under gaps"),
         ("if (i_ready & i_valid) begin", "if (i_ready) begin", "is wrong"),
-        ("in_run <= 1'd0;", "", "after a reset"),
+        ("in_run <= 1'd0;", "if (in_run === 1'bx) in_run <= 1'd0;", "after a reset"),
         ("in_run ? total : 9'd0", "total", "y=undefined"),
     ],
 )
 def test_a_planted_fault_fails(old, new, report):
     with pytest.raises(VerificationError, match=report):
         verify(MAC, SPEC, seed=7, design=broken(old, new))
+
+
+def test_a_space_in_the_scratch_folder_does_no_harm(tmp_path, monkeypatch):
+    (tmp_path / "my files").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "my files"))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    assert verify(MAC, SPEC).output_beats
 
 
 def test_a_wrong_latency_fails(monkeypatch):
