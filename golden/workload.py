@@ -42,6 +42,17 @@ class Workload:
     traffic: Callable[[Any, Operands], Traffic]
 
 
+@dataclass(frozen=True)
+class ProgramWorkload:
+    """For a unit that runs a program from memory."""
+
+    operation: str
+    #: The operations a cycle at the unit's peak.
+    per_cycle: Callable[[Any], int]
+    #: The job, and the useful operations in it.
+    job: Callable[[Any, Operands], tuple[Any, int]]
+
+
 def synthetic_operands() -> Operands:
     rng = np.random.default_rng(0)
     arrays = (

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from blockspike.golden.spec import Spec
 from blockspike.golden.traffic import Traffic
-from blockspike.golden.workload import Workload
+from blockspike.golden.workload import ProgramWorkload, Workload
 
 S = TypeVar("S", bound=Spec)
 
@@ -30,7 +30,7 @@ class Unit(Generic[S]):
     #: The configurations that the tests verify and lint.
     presets: Sequence[Mapping[str, Any]]
     #: The work that its rate and energy are measured under.
-    workload: Workload | None = None
+    workload: Workload | ProgramWorkload | None = None
     #: Input streams that are sent whole before any other starts, such as tables or weights.
     setup_streams: Sequence[str] = ()
     #: Images of outside memories, as rows of the response's `data` field. The unit reads memory

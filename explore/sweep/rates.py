@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from blockspike.explore.sweep.cache import traffic_digest
 from blockspike.explore.sweep.points import Point
-from blockspike.golden.workload import Operands
+from blockspike.golden.workload import Operands, ProgramWorkload
 from blockspike.hdl.catalogue import find_unit
 from blockspike.hdl.emit import Design
 from blockspike.sim_tests.harness.activity import record_activity
+from blockspike.sim_tests.harness.job_activity import record_job
 from blockspike.support.cache import Record, cached_record, code_digest, digest
 from blockspike.support.errors import InputError
 from blockspike.synth.area import Synthesis, part_name
-from blockspike.synth.energy import CAUSES
+from blockspike.synth.energy import CAUSES, Meter
 
 
 def with_rates(
@@ -61,22 +61,28 @@ def _add_details(record: Record, run: Record) -> None:
 
 def _simulated(point: Point, design: Design, synthesis: Synthesis, operands: Operands) -> Record:
     """The workload's cycles and operations, each part's pJ by cause, and each RAM's accesses."""
-    unit = find_unit(point.unit)
-    assert unit.workload
-    traffic = unit.workload.traffic(point.spec, operands)
-    per_beat = unit.workload.per_cycle(point.spec)
+    unit, spec = find_unit(point.unit), point.spec
+    workload = unit.workload
+    assert workload
 
-    def run() -> Record:
-        netlist = synthesis.netlist
-        activity = record_activity(unit, point.spec, design, netlist, traffic)
+    def watch() -> tuple[Meter, int]:
+        if isinstance(workload, ProgramWorkload):
+            job, operations = workload.job(spec, operands)
+            return record_job(spec, synthesis.netlist, job), operations
+        traffic = workload.traffic(spec, operands)
+        activity = record_activity(unit, spec, design, synthesis.netlist, traffic)
         if not activity.beats:
             raise InputError(f"{point} is too deep for the operands to reach a steady state")
-        spent = activity.meter.energy_pj(synthesis.cost["period_ns"])
+        return activity.meter, activity.beats * workload.per_cycle(spec)
+
+    def run() -> Record:
+        netlist, (meter, operations) = synthesis.netlist, watch()
+        spent = meter.energy_pj(synthesis.cost["period_ns"])
         parts = np.array([part_name(design.top, owner["part"]) for owner in netlist.owners])
-        accesses = zip(netlist.memories, activity.meter.accesses.tolist(), strict=True)
+        accesses = zip(netlist.memories, meter.accesses.tolist(), strict=True)
         return {
-            "cycles": activity.meter.cycles,
-            "operations": activity.beats * per_beat,
+            "cycles": meter.cycles,
+            "operations": operations,
             "parts": {
                 part: {cause: float(pj[parts == part].sum()) for cause, pj in spent.items()}
                 for part in set(parts.tolist())
@@ -84,10 +90,8 @@ def _simulated(point: Point, design: Design, synthesis: Synthesis, operands: Ope
             "rams": {ram["name"]: {"reads": r, "writes": w} for ram, (r, w) in accesses},
         }
 
-    code = code_digest("sim_tests/harness/activity.py", "explore/sweep/rates.py")
-    return cached_record(
-        "energy", digest(code, synthesis.folder.name, traffic_digest(traffic)), run
-    )
+    code = code_digest("golden", "sim_tests/harness", "explore/sweep/rates.py")
+    return cached_record("energy", digest(code, synthesis.folder.name, operands.digest), run)
 
 
 def _rounded(figures: dict[str, float]) -> Record:

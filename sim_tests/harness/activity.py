@@ -14,7 +14,7 @@ from blockspike.synth.energy import Meter
 from blockspike.synth.netlist import Netlist
 from blockspike.synth.simulator import GateSimulator
 
-_PATIENCE = 2000  # cycles with no beat on any stream, after which the netlist has hung
+PATIENCE = 2000  # cycles with no beat on any stream, after which the netlist has hung
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,21 @@ class Activity:
     beats: int
 
 
+def after_reset(netlist: Netlist) -> GateSimulator:
+    gates = GateSimulator(netlist)
+    if "rst" in netlist.ports:
+        gates.poke("rst", 1)
+        gates.settle()
+        gates.clock()
+        gates.poke("rst", 0)
+    return gates
+
+
 def record_activity(
     unit: Unit[Any], spec: Spec, design: Design, netlist: Netlist, inputs: Traffic
 ) -> Activity:
     """Send `inputs` at full rate. The netlist's outputs must match the golden model's."""
-    streams, gates = streams_of(design.manifest), GateSimulator(netlist)
+    streams, gates = streams_of(design.manifest), after_reset(netlist)
     queues = {
         name: deque(stream.words(inputs[name]) if name in inputs else ())
         for name, stream in streams.items()
@@ -41,11 +51,6 @@ def record_activity(
         name: streams[f"{name}_response"].words({"data": rows})
         for name, rows in unit.memories(spec).items()
     }
-    if "rst" in netlist.ports:
-        gates.poke("rst", 1)
-        gates.settle()
-        gates.clock()
-        gates.poke("rst", 0)
 
     def offer(name: str, allowed: bool) -> None:
         stream = streams[name]
@@ -86,7 +91,7 @@ def record_activity(
             else:
                 receive(name)
         quiet = 0 if moved else quiet + 1
-        if quiet > _PATIENCE:
+        if quiet > PATIENCE:
             raise VerificationError(f"the netlist of {design.top} hangs")
         gates.clock()
     return Activity(meter, beats)
