@@ -66,7 +66,7 @@ class EncoderSpec(Spec):
         self.settle("width", self.width or self.lanes)
         if self.width > self.lanes:
             raise InputError(f"--width cannot exceed a block; use --width {self.lanes} or less")
-        least, most = 1 + len(self._searches_that_wait), 1 + len(self._steps)
+        least, most = 1 + len(self._searches_that_wait), self.most_stages
         self.settle("stages", self.stages or least)
         if not least <= self.stages <= most:
             raise InputError(
@@ -104,6 +104,10 @@ class EncoderSpec(Spec):
         if divides or self.scale_rule != "floor":
             return ["scale", "align", "search", *divides]
         return ["search", "align"]
+
+    @property
+    def most_stages(self) -> int:
+        return 1 + len(self._steps)
 
     @property
     def cuts(self) -> list[str]:

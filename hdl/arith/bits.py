@@ -7,6 +7,9 @@ from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 
+#: The logic of `maximum`'s search doubles with every two bits.
+_WIDEST_SEARCH = 9
+
 
 def named(m: Module, name: str, value: Value) -> Signal:
     signal = Signal(value.shape(), name=name)
@@ -65,11 +68,13 @@ def choose(index: Value, options: Sequence[Any]) -> Any:
 
 
 def maximum(m: Module, name: str, values: Sequence[Value]) -> Signal:
-    """The largest of unsigned values: its highest bits, then the next bits of the lanes that tie.
+    """The largest of unsigned values: its upper half, then the lower half of the lanes that tie.
 
     For many short values this is both smaller and quicker than a tree of comparators.
     """
     count, width = len(values), len(values[0])
+    if width > _WIDEST_SEARCH:
+        return _tournament(m, name, values)
     planes = [named(m, f"{name}_plane{k}", Cat(v[k] for v in values)) for k in range(width)]
 
     def search(places: range, alive: list[Value]) -> dict[int, Value]:
@@ -83,14 +88,20 @@ def maximum(m: Module, name: str, values: Sequence[Value]) -> Signal:
             having += with_one
         return found
 
-    # A step's logic doubles with each bit, so only a short value is searched in halves.
-    size = (width + 1) // 2 if width <= 8 else 3
-    found: dict[int, Value] = {}
-    tied: list[Value] = []
-    for low in reversed(range(0, width, size)):
-        bits = search(range(low, min(low + size, width)), tied)
-        found |= bits
-        if low:
-            level = (planes[place] | (~bit).replicate(count) for place, bit in bits.items())
-            tied = [named(m, f"{name}_tied{low}", reduce(and_, [*tied, *level]))]
+    half = (width + 1) // 2
+    upper = search(range(half, width), [])
+    level = (planes[place] | (~bit).replicate(count) for place, bit in upper.items())
+    found = upper | search(range(half), [named(m, f"{name}_tied", reduce(and_, level))])
     return named(m, name, Cat(found[place] for place in range(width)))
+
+
+def _tournament(m: Module, name: str, values: Sequence[Value]) -> Signal:
+    """The largest of unsigned values, in heats of three whose comparisons run side by side."""
+    rest, heat = list(values), 0
+    while len(rest) > 1:
+        a, b, *third = rest[:3]
+        winner = Mux(a >= b, a, b)
+        for c in third:
+            winner = Mux((c > a) & (c > b), c, winner)
+        rest, heat = [*rest[3:], named(m, f"{name}_heat{heat}", winner)], heat + 1
+    return named(m, name, rest[0])

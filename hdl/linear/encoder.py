@@ -1,7 +1,7 @@
 """Floats to a block: find the peak, choose the scale, align every value to it, and round."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 from typing import Any
 
@@ -11,7 +11,7 @@ from amaranth.lib.wiring import In, Out
 
 from blockspike.golden.linear.encoder import EncoderSpec
 from blockspike.golden.rotation import Rotation
-from blockspike.hdl.arith.bits import leading_zeros, maximum, named
+from blockspike.hdl.arith.bits import leading_zeros, maximum, named, top_bits
 from blockspike.hdl.linear.encoding.align import Aligner, Reach, Unpacking, peak_of, unpack
 from blockspike.hdl.linear.encoding.elements import (
     ElementRounder,
@@ -27,7 +27,7 @@ from blockspike.hdl.linear.operands import element_fields, scale_fields
 from blockspike.hdl.streams import beats, lanes
 
 #: Levels of butterflies ahead of the register that may divide them.
-_EARLY_LEVELS = 2
+_EARLY_LEVELS = 3
 
 
 class Encoder(wiring.Component):
@@ -86,11 +86,16 @@ class Encoder(wiring.Component):
         )
         width = rule.may_exceed + fmt.magnitude_bits + 2
         if rule.mantissa_bits:
-            sizes = self._frame_bits, rule.mantissa_bits, width
-            x = _lanes(m, "divide", lambda: ScaleDivider(*sizes), x=x, mantissa=field[: sizes[1]])
+            rows, bits = range(width - 1), rule.mantissa_bits
+            divider = partial(ScaleDivider, width + bits + 1, bits)
+            # The last rows share a stage with the rounding, which takes about as long as two.
+            late = max(len(rows) // 2 - 1, 1)
+            x = _lanes(m, "divide", partial(divider, rows[late:]), x=x, mantissa=field[:bits])
             signs, x, field, overflow = flow.cut(
-                "divide", negative=signs, quotient=x, field=field, overflow=overflow
+                "divide", negative=signs, dividing=x, field=field, overflow=overflow
             )
+            x = _lanes(m, "finish", partial(divider, rows[:late]), x=x, mantissa=field[:bits])
+            x = [top_bits(word, width) for word in x]
         if not self._places_floats:
             x = _lanes(m, "pick", lambda: RangePicker(fmt, spec.rounding, width), x=x)
         codes = _lanes(m, "round", lambda: ElementRounder(fmt), x=x, negative=signs)

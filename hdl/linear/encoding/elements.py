@@ -21,25 +21,25 @@ def _unrounded(rounding: str, guard: Value, sticky: Value, body: Value) -> Value
 
 
 class ScaleDivider(Repeatable):
-    """Divides a magnitude by 1 + mantissa / 2^N exactly, one bit of the quotient a row.
+    """Some rows of an exact division by the scale's significand. Each gives one quotient bit.
 
-    Both end in a sticky bit. The quotient is known to fit its width.
+    From its lowest bit, a word is a sticky bit, the dividend bits still to come, the remainder,
+    and the quotient so far.
     """
 
-    def __init__(self, width: int, mantissa_bits: int, quotient_bits: int) -> None:
-        ports = {"x": In(width), "mantissa": In(mantissa_bits), "y": Out(quotient_bits)}
-        super().__init__((width, mantissa_bits, quotient_bits), ports)
+    def __init__(self, width: int, mantissa_bits: int, rows: range) -> None:
+        self.rows = rows
+        ports = {"x": In(width), "mantissa": In(mantissa_bits), "y": Out(width)}
+        super().__init__((width, mantissa_bits, rows), ports)
 
     def build(self) -> Module:
-        m, rows = Module(), len(self.y) - 1
-        divisor, remainder = Cat(self.mantissa, 1), self.x[rows + 1 :]
-        quotient: list[Value] = []
-        for row in reversed(range(rows)):
-            partial = Cat(self.x[row + 1], remainder)
-            less = named(m, f"less{row}", partial - divisor)
-            quotient.insert(0, ~less[-1])
-            remainder = named(m, f"remainder{row}", Mux(less[-1], partial, less)[: len(divisor)])
-        m.d.comb += self.y.eq(Cat(self.x[0] | remainder.any(), *quotient))
+        m, word, divisor = Module(), self.x, Cat(self.mantissa, 1)
+        for row in reversed(self.rows):
+            low, high = row + 1, row + 2 + len(divisor)
+            less = named(m, f"less{row}", word[low:high] - divisor)
+            remainder = Mux(less[-1], word[low:high], less)[: len(divisor)]
+            word = named(m, f"after{row}", Cat(word[:low], remainder, ~less[-1], word[high:]))
+        m.d.comb += self.y.eq(word)
         return m
 
 
