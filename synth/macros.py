@@ -116,7 +116,7 @@ def _macro(row: dict[str, str]) -> Macro:
             raise InputError(f"{column} must be a number {least}, such as 3.5, not {text[:40]!r}")
         return value
 
-    mask = row.get("bit_mask", "").lower()
+    mask = row.get("bit_mask", "").lower().removesuffix(".0")
     if mask not in _FLAGS:
         raise InputError(f"bit_mask must be 0 or 1, not {mask[:40]!r}")
     if not row.get("macro"):

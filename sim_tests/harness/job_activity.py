@@ -10,7 +10,8 @@ from blockspike.golden.accelerator.layout import Octets
 from blockspike.golden.accelerator.machine import run
 from blockspike.golden.accelerator.program import Job
 from blockspike.golden.accelerator.registers import START, register_writes
-from blockspike.sim_tests.harness.activity import PATIENCE, after_reset
+from blockspike.sim_tests.harness.activity import after_reset
+from blockspike.sim_tests.harness.player import PATIENCE
 from blockspike.support.errors import InputError, VerificationError
 from blockspike.synth.energy import Meter
 from blockspike.synth.netlist import Netlist
