@@ -1,0 +1,1 @@
+"""Compiles a language model into a memory image and programs, and runs them."""
