@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,47 +12,64 @@ from blockspike.golden.formats import Format
 from blockspike.golden.tensor import BlockTensor, from_block_rows, scales_shape
 from blockspike.support.errors import InputError
 
-_ROWS_AT_ONCE = 1 << 14  # bounds the one-byte-a-bit temporaries
+_ROWS_AT_ONCE = 1 << 12  # a chunk and its transpose stay in the processor's cache
+
+
+def _pieces(start: int, lanes: int, bits: int) -> Iterator[tuple[slice, slice, int]]:
+    """Lanes, the bytes that hold a part of each, and the place in the lane where that byte begins.
+
+    Every eighth lane lies alike within its bytes, so those move together.
+    """
+    for lane in range(min(lanes, 8)):
+        first, reach = start + lane * bits, (lanes - 1 - lane) // 8 * bits + 1
+        for byte in range(first // 8, (first + bits + 7) // 8):
+            yield slice(lane, None, 8), slice(byte, byte + reach, bits), 8 * byte - first
 
 
 def pack_rows(columns: Sequence[tuple[NDArray[Any], int]]) -> NDArray[np.uint8]:
     """Little-endian bytes for each row: the lanes of each (values, lane bits) pair in turn."""
-    count = len(columns[0][0])
     tables = [(values[:, None] if values.ndim == 1 else values, bits) for values, bits in columns]
     total = sum(values.shape[1] * bits for values, bits in tables)
-    packed = np.empty((count, -(-total // 8)), np.uint8)
-    for start in range(0, count, _ROWS_AT_ONCE):
-        rows = slice(start, start + _ROWS_AT_ONCE)
-        spread = [_spread(values[rows], bits) for values, bits in tables]
-        packed[rows] = np.packbits(np.hstack(spread), axis=1, bitorder="little")
+    packed = np.empty((len(tables[0][0]), -(-total // 8)), np.uint8)
+    for top in range(0, len(packed), _ROWS_AT_ONCE):
+        rows, start = slice(top, top + _ROWS_AT_ONCE), 0
+        octets = np.zeros(packed[rows].shape[::-1], np.uint8)
+        for values, bits in tables:
+            by_lane = _unsigned(values[rows], bits)
+            for lanes, places, shift in _pieces(start, len(by_lane), bits):
+                part = by_lane[lanes] >> shift if shift > 0 else by_lane[lanes] * (1 << -shift)
+                octets[places] |= part.astype(np.uint8, copy=False)
+            start += len(by_lane) * bits
+        packed[rows] = octets.T
     return packed
 
 
-def _container(bits: int) -> np.dtype[Any]:
-    return np.dtype(f"<u{next(size for size in (1, 2, 4, 8) if bits <= 8 * size)}")
-
-
-def _spread(values: NDArray[Any], bits: int) -> NDArray[np.uint8]:
+def _unsigned(values: NDArray[Any], bits: int) -> NDArray[Any]:
+    """The lowest `bits` bits of each value, one lane a row."""
     if not -(1 << bits - 1) <= int(values.min()) <= int(values.max()) < 1 << bits:
         raise InputError(f"values from {values.min()} to {values.max()} do not fit in {bits} bits")
-    octets = np.ascontiguousarray(values, _container(bits)).view(np.uint8)
-    spread = np.unpackbits(octets, axis=1, bitorder="little").reshape(*values.shape, -1)
-    return spread[..., :bits].reshape(len(values), -1)
+    mask = (1 << bits) - 1
+    return values.T.astype(np.min_scalar_type(mask), order="C") & mask
 
 
 def unpack_rows(
-    packed: NDArray[np.uint8], start: int, lanes: int, bits: int, signed: bool = False
-) -> NDArray[np.int64]:
+    packed: NDArray[np.uint8],
+    start: int,
+    lanes: int,
+    bits: int,
+    signed: bool = False,
+    dtype: Any = np.int64,
+) -> NDArray[Any]:
     """`lanes` integers from each row of bytes, beginning at bit `start`."""
-    values = np.empty((len(packed), lanes), np.int64)
-    container = _container(bits)
-    for first in range(0, len(packed), _ROWS_AT_ONCE):
-        rows = slice(first, first + _ROWS_AT_ONCE)
-        source = np.unpackbits(packed[rows], axis=1, bitorder="little")
-        spread = np.zeros((len(source), lanes, 8 * container.itemsize), np.uint8)
-        spread[..., :bits] = source[:, start : start + lanes * bits].reshape(-1, lanes, bits)
-        octets = np.packbits(spread.reshape(len(source), -1), axis=1, bitorder="little")
-        values[rows] = octets.view(container)
+    values, mask = np.empty((len(packed), lanes), dtype), (1 << bits) - 1
+    for top in range(0, len(packed), _ROWS_AT_ONCE):
+        rows = slice(top, top + _ROWS_AT_ONCE)
+        used = packed[rows, start // 8 : (start + lanes * bits + 7) // 8]
+        octets = used.T.astype(np.min_scalar_type(mask), order="C")
+        by_lane = np.zeros((lanes, len(used)), octets.dtype)
+        for some, places, shift in _pieces(start % 8, lanes, bits):
+            by_lane[some] |= octets[places] * (1 << shift) if shift >= 0 else octets[places] >> -shift
+        values[rows] = (by_lane & mask).T
     return values - ((values >> bits - 1) << bits) if signed else values
 
 
@@ -74,6 +91,8 @@ def block_bits(fmt: Format) -> int:
 def pack(tensor: BlockTensor) -> NDArray[np.uint8]:
     """One row of bytes a block: its elements from bit 0 up, then its scale field."""
     fmt = tensor.format
+    if tensor.scales.shape != scales_shape(tensor.shape, fmt):
+        raise InputError(f"codes shaped {tensor.shape} need one scale for each block")
     scales = tensor.scales.reshape(-1)
     return pack_rows([(tensor.code_blocks(), fmt.element_bits), (scales, fmt.scale_bits)])
 
@@ -84,41 +103,101 @@ def unpack(
     shape: Sequence[int],
     tensor_scale: float | None = None,
 ) -> BlockTensor:
-    """The inverse of `pack`, for values of the given shape. The bytes hold no tensor scale."""
-    fmt = Format.parse(format)
-    wanted = (math.prod(scales_shape(tuple(shape), fmt)), -(-block_bits(fmt) // 8))
-    if packed.shape != wanted:
+    """The inverse of `pack`, for values of the given shape.
+
+    The bytes hold no tensor scale. A format that has one needs it given, to be dequantised.
+    """
+    fmt, shape = Format.parse(format), tuple(shape)
+    wanted = (math.prod(scales_shape(shape, fmt)), -(-block_bits(fmt) // 8))
+    if packed.shape != wanted or packed.dtype != np.uint8:
         raise InputError(
-            f"{fmt} values shaped {tuple(shape)} need {wanted[0]} blocks of {wanted[1]} bytes, "
-            f"not {' of '.join(map(str, packed.shape))}"
+            f"{fmt} values shaped {shape} need {wanted[0]} blocks of {wanted[1]} bytes, "
+            f"not {' of '.join(map(str, packed.shape))} {packed.dtype}"
         )
-    codes = unpack_rows(packed, 0, fmt.block_size, fmt.element_bits)
+    if tensor_scale is None:
+        tensor_scale = math.nan if fmt.scale.two_level else 1.0
+    elif not (0 < tensor_scale < 2.0**128 if fmt.scale.two_level else tensor_scale == 1):
+        raise InputError(f"{fmt} cannot have a tensor scale of {tensor_scale}")
+    codes = unpack_rows(packed, 0, fmt.block_size, fmt.element_bits, dtype=fmt.code_dtype)
     scales = unpack_rows(packed, fmt.block_size * fmt.element_bits, 1, fmt.scale_bits)
-    return from_block_rows(fmt, codes, scales, tuple(shape), tensor_scale or 1.0)
+    return from_block_rows(fmt, codes, scales, shape, float(tensor_scale))
 
 
-_HEX_HEADER = "// blockspike blocks v1 format={} block_size={} exponent_bits={} shape={}"
+def description(tensor: BlockTensor) -> dict[str, Any]:
+    """All that a file must say of a tensor beside its packed blocks."""
+    fmt = tensor.format
+    said: dict[str, Any] = {
+        "format": fmt.name,
+        "block_size": fmt.block_size,
+        "exponent_bits": fmt.exponent_bits,
+        "shape": list(tensor.shape),
+    }
+    if fmt.rotation:
+        role = "weights" if fmt.rotation.of_weights else "activations"
+        said["rotation"] = f"{role}_{fmt.rotation.size}"
+    if fmt.scale.two_level:
+        said["tensor_scale"] = tensor.known_tensor_scale()
+    return said
+
+
+def described_format(said: Mapping[str, Any]) -> Format:
+    """The format in a `description`."""
+    fmt = Format.parse(said["format"], **{key: said[key] for key in ("block_size", "exponent_bits")})
+    if fmt.scale.two_level and said.get("tensor_scale") is None:
+        raise InputError(f"the tensor scale of these {fmt} blocks is missing")
+    rotation = said.get("rotation")
+    if rotation in (None, f"activations_{fmt.block_size}"):
+        return Format.parse(fmt, rotate=rotation is not None)
+    if not (match := re.fullmatch(r"weights_(\d{1,3})", rotation)):
+        raise InputError(f"unknown rotation {rotation!r} for blocks of {fmt.block_size}")
+    return fmt.weights_for(Format.parse(fmt, block_size=int(match[1]), rotate=True))
+
+
+_HEX_VERSIONS = ("1", "2")
+_HEX_FIELDS: dict[str, Any] = {
+    "format": str,
+    "block_size": int,
+    "exponent_bits": int,
+    "shape": lambda text: [int(size) for size in text.split("x")] if text else [],
+    "rotation": str,
+    "tensor_scale": float,
+}
 
 
 def to_hex(tensor: BlockTensor) -> str:
-    """`$readmemh` text: a comment that describes the tensor, then one packed block a line."""
-    fmt, shape = tensor.format, "x".join(map(str, tensor.shape))
-    header = _HEX_HEADER.format(fmt, fmt.block_size, fmt.exponent_bits, shape)
-    return f"{header}\n{_hex(pack(tensor), block_bits(fmt))}"
+    """`$readmemh` text: a comment that describes the tensor, then one packed block a line.
+
+    It has version 2 where a reader of version 1 would misread it: for a finer scale or a rotation.
+    """
+    fmt, said = tensor.format, description(tensor) | {"shape": "x".join(map(str, tensor.shape))}
+    version = _HEX_VERSIONS[fmt.rotated or fmt.scale.mantissa_bits > 0]
+    fields = " ".join(f"{key}={value}" for key, value in said.items())
+    return f"// blockspike blocks v{version} {fields}\n{_hex(pack(tensor), block_bits(fmt))}"
 
 
 def from_hex(text: str) -> BlockTensor:
     """The inverse of `to_hex`. Spacing, letter case and further `//` comments do not matter."""
-    pattern = _HEX_HEADER.format(r"(\w+)", r"(\d+)", r"(\d+)", r"((?:\d+x)*\d*)")
-    header = re.search(pattern.replace(" ", r"\s+"), text, re.IGNORECASE)
+    header = re.search(r"//\s*blockspike\s+blocks\s+v(\d+)((?:\s+\w+=[\w.+-]*)*)", text, re.I)
     if not header:
         raise InputError("the hex text lacks the '// blockspike blocks v1' line that to_hex writes")
-    fmt = Format.parse(header[1], block_size=int(header[2]), exponent_bits=int(header[3]))
-    bits = block_bits(fmt)
-    words = re.sub(r"\ufeff|//[^\r\n]*", "", text).split()
+    if header[1] not in _HEX_VERSIONS:
+        raise InputError(f"the hex text has version {header[1][:9]}; this release reads 1 and 2")
+    try:
+        pairs = (word.split("=") for word in header[2].lower().split())
+        said = {key: _HEX_FIELDS[key](value) for key, value in pairs}
+        fmt = described_format(said)
+        packed = _parse_words(text, block_bits(fmt))
+        return unpack(packed, fmt, said["shape"], said.get("tensor_scale"))
+    except KeyError as error:
+        raise InputError(f"the hex text's first line lacks or misspells {error}") from None
+    except ValueError as error:
+        raise InputError(f"cannot read the hex text: {error}") from None
+
+
+def _parse_words(text: str, bits: int) -> NDArray[np.uint8]:
+    words, size = re.sub(r"\ufeff|//[^\r\n]*", "", text).split(), -(-bits // 8)
     for word in words:
         if not re.fullmatch(r"[0-9a-fA-F]+", word) or int(word, 16) >> bits:
             raise InputError(f"{word[:60]!r} is not a hexadecimal word of {bits} bits")
-    size = -(-bits // 8)
-    packed = np.frombuffer(b"".join(int(word, 16).to_bytes(size, "little") for word in words), "u1")
-    return unpack(packed.reshape(-1, size), fmt, [int(n) for n in re.findall(r"\d+", header[4])])
+    octets = b"".join(int(word, 16).to_bytes(size, "little") for word in words)
+    return np.frombuffer(octets, np.uint8).reshape(-1, size)

@@ -42,6 +42,12 @@ class BlockTensor:
         bits = self.format.scale.mantissa_bits
         return (self.scales >> bits).astype(np.uint8) if bits else self.scales
 
+    def known_tensor_scale(self) -> float:
+        """`tensor_scale`, which packed bytes do not hold."""
+        if np.isnan(self.tensor_scale):
+            raise InputError(f"these {self.format} blocks need their scale; give unpack tensor_scale=")
+        return float(self.tensor_scale)
+
     def code_blocks(self) -> NDArray[Any]:
         """The codes with one block a row, a short last block padded with zeros."""
         return as_blocks(self.codes, self.format.block_size)
@@ -75,7 +81,7 @@ class BlockTensor:
         values, fmt = self.block_values(), self.format
         if self.tensor_scale == 1 and not fmt.rotation:
             return values
-        units = np.nan_to_num(fmt.units(self.scales, self.tensor_scale))
+        units = np.nan_to_num(fmt.units(self.scales, self.known_tensor_scale()))
         growth = fmt.rotation.size if fmt.rotation else 1
         if units.max(initial=0) * -fmt.smallest * growth > float(np.finfo(np.float32).max):
             values = values.astype(np.float64)
