@@ -40,7 +40,9 @@ def stored_arrays(path: Path) -> dict[str, Stored]:
         size = int.from_bytes(file.read(8), "little")
         header = json.loads(file.read(size))
     return {
-        name: Stored(path, entry["dtype"], tuple(entry["shape"]), 8 + size + entry["data_offsets"][0])
+        name: Stored(
+            path, entry["dtype"], tuple(entry["shape"]), 8 + size + entry["data_offsets"][0]
+        )
         for name, entry in header.items()
         if name != "__metadata__"
     }
@@ -80,14 +82,21 @@ def published_tensors(
         for layout in _LAYOUTS:
             name = key.removesuffix(layout.codes)
             scales = arrays.get(name + layout.scales)
-            if name != key and codes.dtype == "U8" and scales and scales.dtype in layout.scale_types:
+            if (
+                name != key
+                and codes.dtype == "U8"
+                and scales
+                and scales.dtype in layout.scale_types
+            ):
                 yield name, partial(_read, arrays, name, layout)
 
 
 def _read(arrays: Mapping[str, Stored], name: str, layout: _Layout) -> BlockTensor:
     fmt = Format.parse(layout.format)
     if f"{name}.pre_quant_scale" in arrays:
-        raise InputError(f"{name} expects its inputs times pre_quant_scale, which blocks cannot say")
+        raise InputError(
+            f"{name} expects its inputs times pre_quant_scale, which blocks cannot say"
+        )
     packed, scales = (arrays[name + ending].read() for ending in (layout.codes, layout.scales))
     width = fmt.block_size // 2
     *leading, per_row = scales.shape or (0,)

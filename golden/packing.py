@@ -68,7 +68,9 @@ def unpack_rows(
         octets = used.T.astype(np.min_scalar_type(mask), order="C")
         by_lane = np.zeros((lanes, len(used)), octets.dtype)
         for some, places, shift in _pieces(start % 8, lanes, bits):
-            by_lane[some] |= octets[places] * (1 << shift) if shift >= 0 else octets[places] >> -shift
+            by_lane[some] |= (
+                octets[places] * (1 << shift) if shift >= 0 else octets[places] >> -shift
+            )
         values[rows] = (by_lane & mask).T
     return values - ((values >> bits - 1) << bits) if signed else values
 
@@ -142,7 +144,9 @@ def description(tensor: BlockTensor) -> dict[str, Any]:
 
 def described_format(said: Mapping[str, Any]) -> Format:
     """The format in a `description`."""
-    fmt = Format.parse(said["format"], **{key: said[key] for key in ("block_size", "exponent_bits")})
+    fmt = Format.parse(
+        said["format"], **{key: said[key] for key in ("block_size", "exponent_bits")}
+    )
     if fmt.scale.two_level and said.get("tensor_scale") is None:
         raise InputError(f"the tensor scale of these {fmt} blocks is missing")
     rotation = said.get("rotation")

@@ -64,10 +64,10 @@ class Rotation:
                 magnitudes = magnitudes.astype(np.float64, copy=False)
             # Truncating to halves first keeps the addition of one half exact.
             halves = np.floor(magnitudes * narrowed(2 / steps, magnitudes))
-        halves *= 0.5
-        np.ceil(halves, out=halves)
-        np.minimum(halves, 2.0**self.aligned_bits - 1, out=halves)
-        return np.copysign(halves, blocks, out=halves), steps
+            halves *= 0.5
+            np.ceil(halves, out=halves)
+            np.minimum(halves, 2.0**self.aligned_bits - 1, out=halves)
+            return np.copysign(halves, blocks, out=halves), steps
 
     def of_blocks(self, blocks: Floats) -> Floats:
         """The rotation of each row, exactly: in float64 where float32 would not hold it."""

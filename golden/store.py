@@ -6,8 +6,11 @@ Version 1 had `NAME.codes`, one code a byte or two, and `NAME.exponents`.
 """
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -72,6 +75,30 @@ def open_tensors(path: str | Path) -> Mapping[str, BlockTensor]:
         return _Tensors(path, readers)
 
 
+def load_layer(path: Path, layer: str | None) -> BlockTensor:
+    """The tensor of this name, or the only one. `NAME[3]` is one matrix of a stack of experts."""
+    tensors, index = open_tensors(path), None
+    if layer is None and len(tensors) == 1:
+        (layer,) = tensors
+    elif layer not in tensors and (match := re.fullmatch(r"(.*)\[(\d{1,9})]", layer or "")):
+        layer, index = match[1], int(match[2])
+    if layer not in tensors:
+        some = ", ".join(get_close_matches(layer or "", tensors) or list(tensors)[:3])
+        raise InputError(
+            f"give --layer with one of the {len(tensors)} names in {path}: {some}, ..."
+        )
+    found = tensors[layer]
+    if index is None and len(found.shape) != 3:
+        return found
+    if index is None or len(found.shape) != 3 or index >= found.shape[0]:
+        raise InputError(
+            f"{layer} is shaped {found.shape}; --layer '{layer}[0]' takes the first of a stack"
+        )
+    return replace(
+        found, codes=found.codes[index], scales=found.scales[index], unpadded_shape=found.shape[1:]
+    )
+
+
 class _Tensors(Mapping[str, BlockTensor]):
     def __init__(self, path: Path, readers: Readers) -> None:
         self._path, self._readers = path, readers
@@ -108,7 +135,9 @@ def _our_tensors(path: Path) -> Readers | None:
     header = json.loads(text)
     if (version := header["version"]) not in _LAYOUTS:
         raise InputError(f"its layout has version {version}, and this release reads 1 and 2")
-    return {name: partial(_read, path, version, name, said) for name, said in header["formats"].items()}
+    return {
+        name: partial(_read, path, version, name, said) for name, said in header["formats"].items()
+    }
 
 
 def _read(path: Path, version: int, name: str, said: dict[str, Any]) -> BlockTensor:

@@ -45,7 +45,9 @@ class BlockTensor:
     def known_tensor_scale(self) -> float:
         """`tensor_scale`, which packed bytes do not hold."""
         if np.isnan(self.tensor_scale):
-            raise InputError(f"these {self.format} blocks need their scale; give unpack tensor_scale=")
+            raise InputError(
+                f"these {self.format} blocks need their scale; give unpack tensor_scale="
+            )
         return float(self.tensor_scale)
 
     def code_blocks(self) -> NDArray[Any]:

@@ -1,6 +1,6 @@
 import click
 
-from blockspike.golden.formats import MX_FORMATS
+from blockspike.golden.formats import NAMED_FORMATS
 from blockspike.hdl.catalogue import UNITS
 from blockspike.scripts.options import json_option, print_json
 from blockspike.scripts.reference import reference_page
@@ -8,7 +8,15 @@ from blockspike.scripts.reference import reference_page
 _FORMATS = {
     "bbfpM_O": "BBFP(M,O): 2 <= M <= 12, 0 <= O < M",
     "bfpM": "Block floating point: 2 <= M <= 12",
-    **dict.fromkeys(MX_FORMATS, "OCP Microscaling"),
+    "eXmY": "A float of 3 to 8 bits whose codes are all finite",
+    "F_sN": "Any of those with N mantissa bits in its scale: 1 <= N <= 10",
+    "intN": "Group-scaled integers, the same as bfp(N-1)_s10: 3 <= N <= 13",
+    **{
+        name: "NVIDIA's FP4, with two levels of scale"
+        if fmt.scale.two_level
+        else "OCP Microscaling"
+        for name, fmt in NAMED_FORMATS.items()
+    },
 }
 
 

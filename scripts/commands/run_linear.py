@@ -1,4 +1,4 @@
-"""`blockspike run quantize|matmul`, through the accelerator's driver."""
+"""`blockspike run quantize|matmul`."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -7,26 +7,27 @@ from typing import Any
 import click
 from numpy.typing import NDArray
 
+from blockspike.golden import tensor
 from blockspike.golden.accelerator.spec import AcceleratorSpec
+from blockspike.golden.linear.direct import direct_product, fits_accelerator, product_settings
 from blockspike.golden.packing import to_hex
-from blockspike.golden.tensor import BlockTensor
-from blockspike.runtime.driver import Driver, GoldenBackend
+from blockspike.golden.store import load_layer
+from blockspike.runtime.backends import GoldenBackend
+from blockspike.runtime.driver import Driver
 from blockspike.scripts.arrays import load_array, run_options, save_array
 from blockspike.scripts.options import given, print_json, spec_options
-from blockspike.support.errors import InputError
-from blockspike.support.files import atomic_path, write_text
+from blockspike.support.files import atomic_path, check_outputs, write_text
 
-_ENCODING = ("format", "exponent_bits", "rounding")
-_PRODUCT = (*_ENCODING, "activations_format", "weights_format", "style", "columns")
+_ENCODING = ("format", "exponent_bits", "rounding", "scale_rule", "rotate")
+_PRODUCT = (*_ENCODING, "activations_format", "weights_format", "weights_block", "style", "columns")
 _block_size = click.option(
-    "--block-size", "--rows", "rows", type=int, help="Values in a block. [default: 32]"
+    "--block-size", "--rows", "rows", type=int, help="Values in a block. [default: the format's]"
 )
 
 
 def _driver(backend: str, settings: dict[str, Any]) -> Driver:
-    settings.setdefault("columns", min(settings.get("rows", 32), 8))
-    # Neither operation uses the nonlinear unit, so the simulator gets the smallest.
-    spec = AcceleratorSpec(**settings, function="sigmoid")
+    # Neither operation needs more than the smallest nonlinear unit, which builds soonest.
+    spec = AcceleratorSpec(**{"columns": 8} | settings, function="sigmoid")
     if backend == "golden":
         return Driver(GoldenBackend(spec))
     from blockspike.sim_tests.harness.accelerator import RtlBackend
@@ -34,11 +35,11 @@ def _driver(backend: str, settings: dict[str, Any]) -> Driver:
     return Driver(RtlBackend(spec))
 
 
-def _finish(driver: Driver, path: Path, y: NDArray[Any], as_json: bool, **record: Any) -> None:
+def _finish(driver: Driver | None, path: Path, y: NDArray[Any], as_json: bool, **said: Any) -> None:
     save_array(path, y)
     if as_json:
-        counters = getattr(driver.backend, "counters", {})
-        print_json({**record, "output": str(path), "shape": y.shape, **counters})
+        counters = getattr(driver and driver.backend, "counters", {})
+        print_json({**said, "output": str(path), "shape": y.shape, **counters})
 
 
 @click.command()
@@ -54,8 +55,13 @@ def quantize(
     **values: Any,
 ) -> None:
     """Round to a block format along the last axis, and write the values it holds."""
-    driver = _driver(backend, given(values, (*_ENCODING, "rows")))
-    blocks = driver.quantize(load_array(input_path))
+    check_outputs({"--output": output_path, "--hex": hex_path}, {"--input": input_path})
+    x, settings, driver = load_array(input_path), given(values, (*_ENCODING, "rows")), None
+    if backend == "golden":
+        blocks = tensor.quantize(x, block_size=settings.pop("rows", None), **settings)
+    else:
+        driver = _driver(backend, settings)
+        blocks = driver.quantize(x)
     y = blocks.dequantize()
     with ExitStack() as both_or_neither:
         if hex_path:
@@ -71,9 +77,9 @@ def quantize(
     type=Path,
     required=True,
     metavar="W.npy",
-    help="Shaped out x in; or a .safetensors file from `perplexity --save-weights`.",
+    help="Shaped out x in; or a .safetensors file or folder of saved, MXFP4 or NVFP4 weights.",
 )
-@click.option("--layer", help="Which weights to take from a .safetensors file.")
+@click.option("--layer", help="Which weights to take from those; NAME[3] is one of a stack.")
 @click.option("--bias", "bias_path", type=Path, metavar="B.npy", help="One value an output.")
 @_block_size
 def matmul(
@@ -87,34 +93,18 @@ def matmul(
     **values: Any,
 ) -> None:
     """X @ W.T with both operands quantised, as float32."""
-    settings = given(values, (*_PRODUCT, "rows"))
-    weights: Any
-    if layer or weights_path.suffix.lower() == ".safetensors":
-        weights = _saved_weights(weights_path, layer)
-        saved = weights.format
-        settings = {"format": saved.name, "rows": saved.block_size} | settings
-        settings.setdefault("weights_format", saved.name)
-        if saved.exponent_bits != saved.exponent_choices[0]:
-            settings.setdefault("exponent_bits", saved.exponent_bits)
+    inputs = {"--input": input_path, "--weights": weights_path, "--bias": bias_path}
+    check_outputs({"--output": output_path}, inputs)
+    saved = layer or weights_path.is_dir() or weights_path.suffix.lower() == ".safetensors"
+    weights = load_layer(weights_path, layer) if saved else load_array(weights_path)
+    x, bias, driver = load_array(input_path), load_array(bias_path) if bias_path else None, None
+    settings = product_settings(given(values, (*_PRODUCT, "rows")), weights)
+    if backend == "golden" and not fits_accelerator(settings):
+        y = direct_product(x, weights, bias, settings)
     else:
-        weights = load_array(weights_path)
-    driver, bias = _driver(backend, settings), load_array(bias_path) if bias_path else None
-    y = driver.matmul(load_array(input_path), weights, bias)
+        driver = _driver(backend, settings)
+        y = driver.matmul(x, weights, bias)
     _finish(driver, output_path, y, as_json, operation="matmul", backend=backend)
-
-
-def _saved_weights(path: Path, layer: str | None) -> BlockTensor:
-    from blockspike.golden.store import load_tensors
-
-    tensors = load_tensors(path)
-    if layer is None and len(tensors) == 1:
-        return next(iter(tensors.values()))
-    if layer not in tensors:
-        some = ", ".join(list(tensors)[:3])
-        raise InputError(
-            f"give --layer with one of the {len(tensors)} names in {path}: {some}, ..."
-        )
-    return tensors[layer]
 
 
 quantize.params += spec_options(AcceleratorSpec, _ENCODING)

@@ -12,6 +12,7 @@ from blockspike.golden.nonlinear.spec import NonlinearSpec
 from blockspike.scripts.arrays import load_array, run_options, save_array
 from blockspike.scripts.options import given, print_json, spec_options
 from blockspike.support.errors import InputError
+from blockspike.support.files import check_outputs
 
 _OPTIONS = ("format", "exponent_bits", "lanes", "address_bits", "interpolate", "tables")
 _ROUNDS_TO_INFINITY = np.float64(65520)
@@ -26,6 +27,7 @@ def _command(function: Function) -> click.Command:
     def command(
         input_path: Path, output_path: Path, backend: str, as_json: bool, **values: Any
     ) -> None:
+        check_outputs({"--output": output_path}, {"--input": input_path})
         spec = NonlinearSpec(function=function.name, **given(values, names))
         x = load_array(input_path)
         # As an infinity, a huge value gives the right result only where the function levels off.

@@ -11,6 +11,8 @@ ORACLES = {
     "mxfp4": formats.format_info_mxfp4_e2m1,
     "mxfp6_e2m3": formats.format_info_mxfp6_e2m3,
     "mxfp6_e3m2": formats.format_info_mxfp6_e3m2,
+    "mxfp8_e4m3": formats.format_info_mxfp8_e4m3,
+    "mxfp8_e5m2": formats.format_info_mxfp8_e5m2,
     "mxint8": formats.format_info_mxint8,
 }
 MODES = {"nearest-even": gfloat.RoundMode.TiesToEven, "truncate": gfloat.RoundMode.TowardZero}
@@ -59,7 +61,7 @@ def test_random_blocks(name, rounding, dtype):
 def test_every_tie_and_its_neighbours(name, rounding):
     grid = np.unique(np.abs(elements(name)))
     top = 2.0 ** (ORACLES[name].etype.emax + 1)
-    grid = np.append(grid[grid < top], top)
+    grid = np.append(grid[grid < top], top)  # which also drops NaN
     marks = np.concatenate([grid[:-1], (grid[1:] + grid[:-1]) / 2]).astype(np.float32)
     values = np.concatenate([marks, np.nextafter(marks, 0), np.nextafter(marks, np.inf)])
     blocks = np.resize(np.concatenate([values, -values]), (len(values) // 15 + 1, 31))
