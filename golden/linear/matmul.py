@@ -73,6 +73,8 @@ class _Operand:
         self.values: Floats = values.reshape(len(values), self.depth, size)
         #: No element times its scale's significand exceeds this.
         self.reach = -fmt.smallest * fmt.scale.largest_significand
+        #: No value has more significant bits than this.
+        self.precision = fmt.significand_bits + 1 + fmt.scale.mantissa_bits
         scales = tensor.scales.reshape(-1)
         used = (scales > 0) & (scales < fmt.scale.nan)
         used[scales == 0] = tensor.code_blocks()[scales == 0].any(axis=1)
@@ -83,12 +85,11 @@ class _Operand:
 
     @cached_property
     def grids(self) -> tuple[NDArray[Any], NDArray[Any]]:
-        """For each run, the power of two that all its values are multiples of, and their bits."""
-        fractions, tops = np.frexp(np.nan_to_num(self.values).astype(np.float64))
-        whole = np.ldexp(fractions, 53).astype(np.int64)
-        bottoms = tops - 53 + np.bitwise_count((whole & -whole) - 1)
-        lowest = bottoms.min(axis=2, where=whole != 0, initial=1 << 12)
-        return lowest, tops.max(axis=2, where=whole != 0, initial=-(1 << 12)) - lowest
+        """For each run, a power of two that all its values are multiples of, and their bits."""
+        sizes = np.abs(self.values)
+        least = np.where(sizes > 0, sizes, np.inf).min(axis=2)
+        lowest = np.frexp(np.nan_to_num(least, posinf=0))[1] - self.precision
+        return lowest, np.frexp(np.nan_to_num(sizes.max(axis=2)))[1] - lowest
 
     def integers(self, rows: NDArray[Any], k: int) -> NDArray[Any]:
         """These rows of run `k`, as Python integers on their grids."""
