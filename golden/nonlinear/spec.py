@@ -18,6 +18,8 @@ SUM_FRACTION_BITS = 24
 #: The bits after the sum's leading one that address the reciprocal table.
 RECIPROCAL_ADDRESS_BITS = 9
 RECIPROCAL_BITS = 11
+#: A buffer for fewer beats is smaller in flip-flops than in the smallest macros.
+_LEAST_RAM_BEATS = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,6 +125,10 @@ class NonlinearSpec(Spec):
         return -(-self.max_row // self.lanes)
 
     @property
+    def buffers_in_ram(self) -> bool:
+        return self.row_beats >= _LEAST_RAM_BEATS
+
+    @property
     def entries(self) -> Entries:
         return entries(self.functions, self.geometry)
 
@@ -142,8 +148,11 @@ class NonlinearSpec(Spec):
 
     @property
     def maximum_stages(self) -> int:
-        """Registers in the comparator tree, each behind a choice among four."""
-        return (self.lanes.bit_length() - 1) // 2
+        """Registers in the comparator tree, each behind a choice among four.
+
+        Beside a RAM there are at least two, since its slow output needs a register.
+        """
+        return max((self.lanes.bit_length() - 1) // 2, 2 * self.buffers_in_ram)
 
     @property
     def sum_stages(self) -> int:

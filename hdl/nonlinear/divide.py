@@ -15,6 +15,8 @@ from blockspike.golden.nonlinear.spec import (
     NonlinearSpec,
 )
 from blockspike.hdl.arith.bits import named
+from blockspike.hdl.arith.heap import BitHeap, add_all
+from blockspike.hdl.arith.timeline import Plane, Timeline
 from blockspike.hdl.nonlinear.buffers import hold_rows
 from blockspike.hdl.nonlinear.rom import read_rom
 from blockspike.hdl.nonlinear.stage import Stage, ends_group, findings, one_of, result, tag
@@ -68,9 +70,11 @@ class SumReciprocal(wiring.Component):
         for stage in range(1, depth + 1):
             groups = [words[k : k + 8] for k in range(0, len(words), 8)] if stage == 1 else [words]
             words = [
-                register(m, word, advance, f"partial{k}_{half}_s{stage}")
+                register(m, word, advance, f"partial{k}{half}_s{stage}")
                 for k, group in enumerate(groups)
-                for half, word in enumerate(_carry_save(m, f"tree{stage}_{k}", group, width))
+                for half, word in zip(
+                    "ab", _two_words(m, f"tree{stage}_{k}", group, width), strict=True
+                )
             ]
         found, error, last = (
             delay(m, beat[field], advance, depth, field) for field in ("findings", "error", "last")
@@ -79,10 +83,11 @@ class SumReciprocal(wiring.Component):
         seen = Signal(findings(spec), reset_less=True)
         refused = Signal(reset_less=True)
         closed = Signal(init=1)
-        a, b = _carry_save(m, "running", [*words, Mux(closed, 0, total)], width)
+        so_far = named(m, "so_far", Mux(closed, 0, total))
+        running = add_all(m, "running", [*words, so_far], total.shape())
         with m.If(advance & pipeline.valid[depth]):
             m.d.sync += [
-                total.eq(a + b),
+                total.eq(running),
                 seen.eq(Mux(closed, 0, seen) | found.as_value()),
                 refused.eq(error),
                 closed.eq(last),
@@ -119,16 +124,15 @@ def reciprocal_fraction(m: Module, address: Value) -> Value:
     return read_rom(m, "reciprocals", fractions, RECIPROCAL_BITS - 1, [address])[0]
 
 
-def _carry_save(m: Module, name: str, words: list[Value], width: int) -> list[Value]:
-    """Two words with the same sum as `words`."""
-    words = list(words)
-    for step in range(len(words) - 2):
-        a, b, c = words[:3]
-        either = named(m, f"{name}_either{step}", a ^ b)
-        words[:3] = []
-        words.append(named(m, f"{name}_sum{step}", either ^ c))
-        words.append(named(m, f"{name}_carry{step}", Cat(0, a & b | either & c)[:width]))
-    return words
+def _two_words(m: Module, name: str, words: list[Value], width: int) -> list[Value]:
+    """Two words with the same sum as `words`, so that no carry has to travel yet."""
+    heap = BitHeap(Timeline(m), name, width)
+    for word in words:
+        for place, bit in enumerate(word):
+            heap.add(Plane(bit), place)
+    largest = sum((1 << len(word)) - 1 for word in words)
+    columns = heap.two_rows()[: largest.bit_length()]
+    return [Cat(column[k].bits if column[k:] else 0 for column in columns) for k in range(2)]
 
 
 class RowDivider(Stage):

@@ -8,6 +8,7 @@ from amaranth.lib import data
 from blockspike.golden.floats import FP16
 from blockspike.golden.nonlinear.spec import NonlinearSpec
 from blockspike.hdl.arith.bits import named
+from blockspike.hdl.arith.floats import FloatRounder
 from blockspike.hdl.arith.timeline import Timeline
 from blockspike.hdl.nonlinear.multiply import multiply_lanes
 from blockspike.hdl.nonlinear.route import FACTOR_BIAS, operand_fields
@@ -29,6 +30,9 @@ class Encoder(Stage):
         # How far left a product may have to move. A subnormal factor adds to that only if a table
         # above 1 can lift it into the normal range.
         self.slack = max(entries.leading_zeros + 1, 2) + 10 * entries.amplifies
+        # The exponent fields that a finite product can have. A probability is below 2.
+        highest = 2 * FP16.bias if spec.elementwise else FP16.bias
+        self.exponents = (-63, 63 if entries.amplifies else highest)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -55,8 +59,8 @@ class Encoder(Stage):
         return m
 
     def _scale(self, m: Module, lane: int, top: int, result: Any, factor: Any) -> Any:
-        """One less than a product's exponent field, if its leading one is as low as it can be."""
-        offset = top - 1 - self.slack + self.spec.entries.top - FACTOR_BIAS + FP16.bias - 1
+        """A product's exponent field, if its leading one is as low as it can be."""
+        offset = top - 1 - self.slack + self.spec.entries.top - FACTOR_BIAS + FP16.bias
         layout = data.StructLayout({"exponent": signed(7), "kind": _KIND})
         scale = Signal(layout, name=f"scale{lane}")
         m.d.comb += [
@@ -83,17 +87,14 @@ class Encoder(Stage):
         return placed
 
     def _round(self, m: Module, lane: int, placed: Any) -> Value:
-        # A subnormal result shifts right by -exponent, which is 1 + ~exponent.
-        subnormal = placed.exponent[-1]
-        lowered = Mux(placed.exponent[4:].all(), placed.bits[1:] >> ~placed.exponent[:4], 0)
-        kept = named(m, f"kept{lane}", Mux(subnormal, lowered, placed.bits))
-        normal = named(m, f"normal{lane}", ~subnormal & placed.bits[-1])
-        exponent = Mux(normal, (placed.exponent + 1)[:6], 0)
-        rounded = named(m, f"rounded{lane}", Cat(kept[1:-1], exponent) + kept[0])
-        magnitude = rounded[:15]
-        if self.spec.entries.amplifies:
-            magnitude = Mux(rounded >= FP16.infinity, FP16.infinity, magnitude)
-        magnitude = named(
-            m, f"magnitude{lane}", Mux(placed.kind.infinite, FP16.infinity, magnitude)
+        m.submodules[f"rounder{lane}"] = rounder = FloatRounder(
+            FP16, _KEPT_BITS, self.exponents, normalised=True, ties_away=True
         )
-        return Mux(placed.kind.nan, FP16.nan, Cat(magnitude, placed.kind.sign & magnitude.any()))
+        m.d.comb += [
+            rounder.x.magnitude.eq(placed.bits),
+            rounder.x.exponent.eq(placed.exponent),
+            rounder.x.negative.eq(placed.kind.sign),
+            rounder.x.infinite.eq(placed.kind.infinite),
+            rounder.x.nan.eq(placed.kind.nan),
+        ]
+        return rounder.y

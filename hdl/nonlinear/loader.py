@@ -44,6 +44,8 @@ def _table_count(spec: NonlinearSpec) -> int:
 
 
 class LoadedLookup(Stage):
+    """Reads each lane's entry from slots that hold sub-tables, and loads those that are missing."""
+
     def __init__(self, spec: NonlinearSpec) -> None:
         super().__init__(spec, block_fields(spec), entry_fields(spec), **memory_ports(spec))
         self.negatives = (0, 1) if spec.elementwise else (1,)

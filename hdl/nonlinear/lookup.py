@@ -113,9 +113,9 @@ class Interpolator(Stage):
         for lane, (found, result) in enumerate(zip(beat.entries, out.results, strict=True)):
             inside = beat.carried.inside[lane]
             line = lines[lane].as_signed() if entries.signed else lines[lane]
-            shift = (
-                Mux(inside, found.shift, entries.unit_shift) if spec.elementwise else found.shift
-            )
+            shift = found.shift
+            if spec.elementwise or spec.tables == "loaded":  # a slot may never have been loaded
+                shift = Mux(inside, shift, entries.unit_shift if spec.elementwise else 0)
             m.d.comb += [result.magnitude.eq(Mux(inside, abs(line), one)), result.shift.eq(shift)]
             if entries.signed:
                 m.d.comb += result.sign.eq(inside & line[-1])

@@ -38,7 +38,7 @@ class MaximumTree(wiring.Component):
         for stage in range(1, depth + 1):
             starts = range(0, len(keys), 4)
             keys = [_largest(m, f"largest{stage}_{k // 4}", keys[k : k + 4]) for k in starts]
-            keys = [register(m, key, pipeline.advance, f"{key.name}_s{stage}") for key in keys]
+            keys = [register(m, key, pipeline.advance, f"{key.name}_held") for key in keys]
         last = delay(m, self.i.payload.last, pipeline.advance, depth, "last")
         running = Signal(16)
         largest = _largest(m, "largest", [*keys, running])

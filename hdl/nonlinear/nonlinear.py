@@ -36,6 +36,12 @@ class Nonlinear(wiring.Component):
     """
 
     element_fields: ClassVar[ElementFields] = {"values": _FP16_FIELDS, "maximum": _FP16_FIELDS}
+    port_notes: ClassVar[dict[str, str]] = {
+        "i": "rows of FP16 values, lane 0 lowest; `last` ends a row",
+        "o": "one beat of FP16 results for each input beat; `error` marks a refused row",
+        "table_request": "the address of each word wanted from the table memory",
+        "table_response": "those words, in order",
+    }
 
     def __init__(self, spec: NonlinearSpec) -> None:
         self.spec = spec

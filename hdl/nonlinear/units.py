@@ -23,6 +23,7 @@ NONLINEAR = Unit(
         {"lanes": 2, "max_row": 16, "tables": "loaded"},
         {"function": "gelu", "lanes": 4, "format": "bfp10", "interpolate": False},
         {"function": "softmax,silu,gelu", "lanes": 2, "max_row": 8, "given_maximum": True},
+        {"function": "softmax", "lanes": 2, "max_row": 65, "tables": "loaded"},
     ),
     memories=memories,
     workload=WORKLOAD,

@@ -52,13 +52,20 @@ def test_softmax_rows_follow_with_no_gap(length):
     assert timing.cycles == timing.beats + ROM.latency + 2 * (timing.beats // count - 1)
 
 
-def test_the_smallest_buffers_sustain_the_stated_rate():
+@pytest.mark.parametrize(("lanes", "max_row"), [(8, 64), (2, 64), (2, 66)])
+def test_the_smallest_buffers_sustain_the_stated_rate(lanes, max_row):
     class NeverStalls(NonlinearSpec):
         full_rate = True
 
-    spec = NeverStalls(function="softmax", lanes=8, max_row=64)
-    rows = padded_bits(np.random.default_rng(0).normal(size=(12, 64)), 8)
+    spec = NeverStalls(function="softmax", lanes=lanes, max_row=max_row)
+    rows = padded_bits(np.random.default_rng(0).normal(size=(5, max_row)), lanes)
     verify(NONLINEAR, spec, inputs={"i": row_beats(SOFTMAX, rows, spec)})
+
+
+def test_row_buffers_are_single_port_rams_of_exactly_a_row():
+    rams = emit(NONLINEAR, NonlinearSpec(lanes=4, max_row=512)).manifest["rams"]
+    shapes = [(ram["ports"], ram["depth"], ram["width"], len(ram["instances"])) for ram in rams]
+    assert shapes == [(1, 64, 64, 2), (1, 64, 60, 2)]
 
 
 def test_softmax_of_any_two_values():
@@ -103,7 +110,7 @@ def test_user_functions_that_cross_zero_amplify_or_overflow():
 
 @pytest.mark.parametrize(
     ("right", "wrong"),
-    [("key0 > key1", "key0 < key1"), ("extent >> 3'd5", "extent >> 3'd4")],
+    [("key0 > key1", "key0 < key1"), ("{5'd0, extent}", "{4'd0, extent, 1'd0}")],
 )
 def test_a_planted_fault_is_caught(right, wrong):
     spec = NonlinearSpec(function="softmax", lanes=2, max_row=8)
