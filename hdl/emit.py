@@ -27,17 +27,26 @@ class Design:
     manifest: dict[str, Any]
     #: `$readmemh` text for each outside memory, by file name.
     images: dict[str, str]
+    #: The parts of `verilog`: its opening comment, and the text of each module.
+    header: str
+    modules: dict[str, str]
 
     @property
     def top(self) -> str:
         return self.manifest["top"]
+
+    @property
+    def manifest_text(self) -> str:
+        """Indented JSON, but with each list of numbers on one line."""
+        text = json.dumps(self.manifest, indent=2)
+        return re.sub(r"\[\n[-+\d.e,\s]+\]", lambda m: json.dumps(json.loads(m[0])), text) + "\n"
 
     def write(self, folder: Path) -> list[Path]:
         """Write UNIT.v, UNIT.json and any images: all of them or none."""
         unit = self.manifest["unit"]
         files = {
             f"{unit}.v": self.verilog,
-            f"{unit}.json": _compact_json(self.manifest),
+            f"{unit}.json": self.manifest_text,
             **self.images,
         }
         with ExitStack() as stack:
@@ -87,7 +96,8 @@ def emit(unit: Unit[Any], spec: Spec) -> Design:
         "rams": _rams(printed.top),
         **({"memories": memories} if memories else {}),
     }
-    return Design(_header(unit, manifest) + printed.text, manifest, images)
+    header, modules = _header(unit, manifest), printed.modules
+    return Design(header + "\n".join(modules.values()), manifest, images, header, modules)
 
 
 def _rams(top: Definition) -> list[dict[str, Any]]:
@@ -111,9 +121,3 @@ def _header(unit: Unit[Any], manifest: dict[str, Any]) -> str:
         f"  latency = {manifest['latency']}",
     ]
     return "".join(f"// {line}\n" for line in lines) + "\n"
-
-
-def _compact_json(manifest: dict[str, Any]) -> str:
-    """Indented, but with each list of numbers on one line."""
-    text = json.dumps(manifest, indent=2)
-    return re.sub(r"\[\n[-+\d.e,\s]+\]", lambda m: json.dumps(json.loads(m[0])), text) + "\n"

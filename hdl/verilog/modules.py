@@ -56,9 +56,11 @@ class Printer:
         self._repeated: dict[tuple[Circuit, int], Definition] = {}
         self.circuit = Circuit(component, Library())
         self.top = _Variant(self, self.circuit, -1).definition
-        self.text = "\n".join(
-            f"{head}module {name} {body}" for (head, body), name in reversed(self._names.items())
-        )
+        #: The text of each module, the top's first.
+        self.modules = {
+            name: f"{head}module {name} {body}"
+            for (head, body), name in reversed(self._names.items())
+        }
 
     def repeated(self, circuit: Circuit, outputs: int) -> Definition:
         """A repeated part, with only the logic for these bits of its outputs."""
@@ -83,7 +85,7 @@ class Printer:
 
 
 def to_verilog(component: wiring.Component, top: str, port_name: Callable[[str], str] = str) -> str:
-    return Printer(component, top, port_name).text
+    return "\n".join(Printer(component, top, port_name).modules.values())
 
 
 class _Variant:
