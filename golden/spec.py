@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -84,17 +85,18 @@ class Spec:
 
     def departures(self) -> dict[str, Any]:
         """The fields that a user must give to get this design: those not at their default."""
-
-        def matters(field: dataclasses.Field[Any]) -> bool:
-            if getattr(self, field.name) == field.default:
-                return False
-            try:
-                return dataclasses.replace(self, **{field.name: field.default}) != self
-            except InputError:
-                return True
-
         fields = [f for f in dataclasses.fields(self) if f.init]
-        return {f.name: getattr(self, f.name) for f in fields if matters(f)}
+        given = {
+            f.name: getattr(self, f.name) for f in fields if getattr(self, f.name) != f.default
+        }
+        # One at a time, since of two fields that imply each other, one must stay. Those that
+        # are derived when left out go first.
+        for name in [f.name for f in sorted(fields, key=lambda f: f.default is not None)]:
+            rest = {key: value for key, value in given.items() if key != name}
+            with suppress(InputError):
+                if name in given and type(self)(**rest) == self:
+                    given = rest
+        return given
 
     @property
     def latency(self) -> int:

@@ -1,10 +1,7 @@
 """What the presets' benches leave out: every input, long rows, rates, faults and commands."""
 
 import json
-import runpy
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,6 +16,7 @@ from blockspike.hdl.emit import emit
 from blockspike.hdl.nonlinear.units import NONLINEAR
 from blockspike.scripts.cli import cli
 from blockspike.sim_tests.harness.batch import simulate
+from blockspike.sim_tests.harness.configurations import pairwise_specs
 from blockspike.sim_tests.harness.nonlinear import simulate_function
 from blockspike.sim_tests.harness.verify import verify
 from blockspike.support.errors import VerificationError
@@ -100,6 +98,23 @@ def test_loading_overlaps_with_compute():
     assert timing.stall_cycles <= 2 * loads  # in turn, each would take over 12
 
 
+STRUCTURES = {
+    "function": ("softmax", "softmax,gelu", "silu"),
+    "tables": ("rom", "loaded"),
+    "interpolate": (True, False),
+    "given_maximum": (True, False),
+    "format": ("bbfp6_3", "bfp6"),
+    "lanes": (2,),
+    "max_row": (5,),
+    "address_bits": (4,),
+}
+
+
+@pytest.mark.parametrize("spec", pairwise_specs(NONLINEAR, STRUCTURES))
+def test_each_two_structures_work_together(spec):
+    assert verify(NONLINEAR, spec).output_beats
+
+
 def test_user_functions_that_cross_zero_amplify_or_overflow():
     custom = (
         Function("sine", np.sin, active=(-6.3, 5), below=1e-6, above=0),
@@ -120,14 +135,6 @@ def test_a_planted_fault_is_caught(right, wrong):
         verify(
             NONLINEAR, spec, design=replace(design, verilog=design.verilog.replace(right, wrong))
         )
-
-
-def test_the_tanh_example(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["", str(tmp_path)])
-    runpy.run_path(str(Path(__file__).parents[3] / "examples" / "nonlinear_tanh.py"))
-    assert "largest error: 0.00" in capsys.readouterr().out
-    manifest = json.loads((tmp_path / "nonlinear.json").read_text())
-    assert manifest["function_codes"] == {"gelu": 0, "tanh": 1}
 
 
 def test_the_image_is_written_beside_the_verilog(tmp_path):

@@ -78,6 +78,13 @@ def test_make_test_fails_on_a_fault(mac, tmp_path, file, old, new, report):
     assert done.returncode and re.search(report, done.stdout)
 
 
+def test_the_manuals_steps_end_in_a_pass(tmp_path):
+    page = (Path(__file__).parents[3] / "docs/export.md").read_text()
+    steps = re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1]
+    done = run(tmp_path, "sh", "-e", "-c", f'PATH="{Path(sys.executable).parent}:$PATH"\n{steps}')
+    assert done.returncode == 0 and re.search(r"`(PASS \w+)`", page)[1] in done.stdout
+
+
 def test_fusesoc_runs_the_core(mac, tmp_path):
     top = json.loads((mac / "mac.json").read_text())["top"]
     shutil.copytree(mac, tmp_path / "core")

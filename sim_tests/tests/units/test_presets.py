@@ -9,7 +9,8 @@ import pytest
 
 from blockspike import hdl
 from blockspike.hdl.catalogue import UNITS
-from blockspike.hdl.emit import emit
+from blockspike.hdl.emit import emit, module_name
+from blockspike.sim_tests.harness.configurations import pairwise_specs, small_spec
 from blockspike.sim_tests.harness.lint import lint
 from blockspike.sim_tests.harness.simulators import simulator_env
 from blockspike.sim_tests.harness.verify import verify
@@ -35,6 +36,21 @@ def test_preset_is_clean_and_matches_its_model(unit, index):
     # Icarus treats time 0 differently in its two language modes, so presets take turns.
     verdict = verify(unit, spec, design=design, flags=["-g2005" if index % 2 else "-g2012"])
     assert verdict.output_beats and verdict.corners
+
+
+def test_designs_that_differ_have_different_names():
+    for unit in UNITS.values():
+        specs = {unit.spec(), small_spec(unit), *pairwise_specs(unit)}
+        assert len({module_name(unit, spec) for spec in specs}) == len(specs)
+        assert all(unit.spec(**spec.departures()) == spec for spec in specs)
+
+
+def test_a_pairwise_set_has_every_legal_pair():
+    unit = UNITS["nonlinear"]
+    specs = pairwise_specs(unit)
+    assert len(specs) < 25
+    assert len({(s.function, s.tables) for s in specs}) == 6
+    assert len({(s.function, s.given_maximum) for s in specs}) == 5  # SiLU takes no maximum
 
 
 def test_verilator_can_run_the_testbench(tmp_path):
