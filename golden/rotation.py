@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from blockspike.golden.rows import Floats, as_blocks, chunks, narrowed, padded, row_maxima
+from blockspike.golden.rows import (
+    Floats,
+    as_blocks,
+    chunks,
+    copy_signs,
+    narrowed,
+    padded,
+    row_maxima,
+)
 
 
 @dataclass(frozen=True)
@@ -66,8 +74,8 @@ class Rotation:
             halves = np.floor(magnitudes * narrowed(2 / steps, magnitudes))
             halves *= 0.5
             np.ceil(halves, out=halves)
-            np.minimum(halves, 2.0**self.aligned_bits - 1, out=halves)
-            return np.copysign(halves, blocks, out=halves), steps
+            halves.clip(0, 2.0**self.aligned_bits - 1, out=halves)
+            return copy_signs(halves, blocks), steps
 
     def of_blocks(self, blocks: Floats) -> Floats:
         """The rotation of each row, exactly: in float64 where float32 would not hold it."""
@@ -85,7 +93,9 @@ class Rotation:
         whole = padded(values, self.size)
         blocks = whole.reshape(-1, self.size)
         parts = [self.of_blocks(np.ascontiguousarray(blocks[rows])) for rows in chunks(blocks)]
-        return np.concatenate(parts).reshape(whole.shape) if parts else whole
+        return (parts[0] if len(parts) == 1 else np.concatenate(parts or [blocks])).reshape(
+            whole.shape
+        )
 
     def undo(self, values: Floats) -> Floats:
         """The inverse of the ideal rotation, in the type of `values`."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from blockspike.golden.formats import Format
 from blockspike.golden.rows import Floats as Floats
-from blockspike.golden.rows import float_bits, narrowed, row_maxima
+from blockspike.golden.rows import copy_signs, float_bits, narrowed, row_maxima
 from blockspike.support.errors import InputError
 
 ROUNDINGS = ("nearest-even", "truncate")
@@ -97,12 +97,12 @@ def round_magnitudes(
     """
     real = units.dtype.type
     limit = negative + real(fmt.largest) if fmt.twos_complement else real(fmt.largest)
-    np.minimum(units, limit, out=units)
+    units.clip(real(0), limit, out=units)  # quicker than np.minimum
     steps: NDArray[Any] | None = None
     bits, info = float_bits(units), np.finfo(units.dtype)
     if fmt.hidden_bit:
         first_normal = info.maxexp - 1 + fmt.mantissa_bits
-        steps = np.maximum(bits >> info.nmant, first_normal) - first_normal
+        steps = (bits >> info.nmant).clip(first_normal, 2 * info.maxexp) - first_normal
         bits -= steps << info.nmant
         if not fmt.mantissa_bits:  # with no mantissa to be even, a tie goes to the even code
             units[(units == 1.5) & (steps & 1 == 1)] = 1
@@ -128,12 +128,10 @@ def encode_units(units: Floats, negative: NDArray[np.bool_], fmt: Format, roundi
 def round_units(magnitudes: Floats, signs: Floats, fmt: Format, rounding: str) -> Floats:
     """The elements for `magnitudes` in units, signed as `signs` are. Overwrites `magnitudes`."""
     rounded, steps = round_magnitudes(magnitudes, signs < 0, fmt, rounding)
-    # Integer arithmetic on the floats' bits is several times quicker than ldexp and copysign.
-    bits = float_bits(rounded)
-    if steps is not None:
+    if steps is not None:  # adding to the floats' bits is several times quicker than ldexp
+        bits = float_bits(rounded)
         bits += steps * bits.dtype.type(fmt.range_step << np.finfo(rounded.dtype).nmant)
-    bits |= float_bits(signs.astype(rounded.dtype, copy=False)) & np.iinfo(bits.dtype).min
-    return rounded
+    return copy_signs(rounded, signs)
 
 
 def encode_blocks(

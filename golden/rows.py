@@ -33,7 +33,7 @@ def from_blocks(blocks: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
 
 def chunks(blocks: NDArray[Any]) -> Iterator[slice]:
     """Runs of rows small enough to work on in the processor's cache."""
-    step = _CHUNK_VALUES // blocks.shape[1]
+    step = max(_CHUNK_VALUES // blocks.shape[1], 1)
     return (slice(start, start + step) for start in range(0, len(blocks), step))
 
 
@@ -42,17 +42,20 @@ def float_bits(values: Floats) -> NDArray[Any]:
 
 
 def row_maxima(magnitudes: Floats) -> NDArray[np.float64]:
-    """Each row's largest magnitude, or NaN if it has one. The width is a power of two."""
-    # NumPy reduces short rows slowly. A sliding maximum over the flat bits is several times
-    # quicker, and bit order puts NaN above everything.
-    width = magnitudes.shape[1]
-    running = float_bits(magnitudes).reshape(-1)
-    reach = width // 2
-    while reach:
-        running = np.maximum(running[:-reach], running[reach:])
-        reach //= 2
+    """Each row's largest magnitude, or NaN if it has one."""
+    # NumPy reduces short rows several times slower than runs of a flat array of integers, and
+    # bit order puts NaN above everything.
+    bits = float_bits(magnitudes).reshape(-1)
+    peaks = np.maximum.reduceat(bits, np.arange(0, len(bits), magnitudes.shape[1]))
     with np.errstate(invalid="ignore"):  # a signalling NaN
-        return running[::width].view(magnitudes.dtype).astype(np.float64)
+        return peaks.view(magnitudes.dtype).astype(np.float64)
+
+
+def copy_signs(magnitudes: Floats, signs: Floats) -> Floats:
+    """np.copysign in place, and several times quicker."""
+    bits = float_bits(magnitudes)
+    bits |= float_bits(signs.astype(magnitudes.dtype, copy=False)) & np.iinfo(bits.dtype).min
+    return magnitudes
 
 
 def narrowed(factors: NDArray[np.float64], like: Floats) -> Floats:
