@@ -5,65 +5,75 @@ rounded as the pass reaches it, so it sees the error of all the layers before it
 be known of the model's structure.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 
-from blockspike.golden.tensor import BlockTensor
+from blockspike.golden.tensor import BlockTensor, real_array
 from blockspike.models.feedback import LayerInputs, round_with_feedback, smoothing_shifts
-from blockspike.models.operators import Operators, through
-from blockspike.models.projections import Projection
+from blockspike.models.operators import MULTIPLICATIONS, Operators
+from blockspike.models.projections import Projection, is_norm
 from blockspike.models.settings import Emulation
+from blockspike.models.tensors import linear, storage, tensors_in, through
 from blockspike.support.errors import InputError
 
-Forward = Callable[[Tensor], Tensor]
+Store = Callable[[Projection, BlockTensor], object]
 
 _ADDITIONS = (torch.add, Tensor.add, Tensor.add_)
+GATED = False
+
+
+def as_batch(inputs: Any) -> Tensor:
+    """One tensor, of float32 or of token numbers, from a batch or a list of batches."""
+    listed = isinstance(inputs, list | tuple) and inputs and getattr(inputs[0], "ndim", 0) > 1
+    parts = [torch.from_numpy(real_array(part).copy()) for part in (inputs if listed else [inputs])]
+    if not parts[0].ndim or not parts[0].numel():
+        raise InputError("the calibration batch is empty; give inputs with the batch axis first")
+    if any(part.shape[1:] != parts[0].shape[1:] for part in parts):
+        raise InputError("the calibration batches differ in shape; cut or pad them to one length")
+    batch = torch.cat(parts)
+    return batch.float() if batch.is_floating_point() else batch.long()
 
 
 def calibrate(
-    model: nn.Module,
-    layers: list[Projection],
-    emulation: Emulation,
-    batch: Tensor,
-    store: Callable[[Projection, BlockTensor], object],
+    model: nn.Module, layers: list[Projection], emulation: Emulation, batch: Tensor, store: Store
 ) -> None:
     """Call `store` with the blocks of each layer that the batch reaches; it sets the weights."""
-    if not batch.ndim or not batch.numel():
-        raise InputError("the calibration batch is empty; give inputs with the batch axis first")
-    survey = _Survey()
+    survey = _Survey(layers)
     with ExitStack() as hooks:
-        for module in model.modules():
-            if "Norm" in type(module).__name__:
-                hooks.enter_context(module.register_forward_hook(survey.note_norm))
-        _run(model, layers, batch[:1], survey)
+        for module in filter(is_norm, model.modules()):
+            hooks.enter_context(module.register_forward_hook(survey.note_norm))
+        try:
+            _run(model, batch[:1], survey)
+        except (RuntimeError, IndexError, TypeError) as error:
+            raise InputError(f"the model cannot run on the calibration batch: {error}") from None
+    survey.forget()
     with suppress(_Finished):
-        _run(model, layers, batch, _Rounding(emulation, store, survey))
+        _run(model, batch, _Rounding(layers, emulation, store, survey, len(batch)))
 
 
 class _Finished(Exception):
     """Every layer is rounded, and the rest of the pass would be wasted."""
 
 
-class _Pass(TorchFunctionMode):
+class _Pass(Operators):
     """Stands in for each layer, and can act when a layer's output is added to a residual."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, layers: Sequence[Projection]) -> None:
+        super().__init__(layers=layers, project=self.project)
         self._expected: dict[int, tuple[Tensor, Callable[[Tensor], object]]] = {}
 
-    def forward(self, layer: Projection, plain: Forward, input: Tensor) -> Tensor:
+    def project(self, layer: Projection, x: Tensor, bias: Tensor | None) -> Tensor:
         raise NotImplementedError
 
     def before_addition(self, output: Tensor, action: Callable[[Tensor], object]) -> Tensor:
         """If `output` is first used in an addition, give `action` the other term beforehand."""
-        self._expected[output.data_ptr()] = output, action
+        self._expected[storage(output)] = output, action
         return output
 
     def __torch_function__(
@@ -72,97 +82,130 @@ class _Pass(TorchFunctionMode):
         if func in _ADDITIONS and len(args) == 2 and not kwargs:
             for term, other in (args, args[::-1]):
                 alike = all(map(torch.is_tensor, args)) and term.shape == other.shape
-                if alike and term.is_contiguous() and term.data_ptr() in self._expected:
-                    output, action = self._expected.pop(term.data_ptr())
+                if alike and term.is_contiguous() and storage(term) in self._expected:
+                    output, action = self._expected.pop(storage(term))
                     if output.numel() == other.numel():
                         action(other.reshape(output.shape))
-        result = func(*args, **kwargs or {})
+        result = super().__torch_function__(func, types, args, kwargs)
         if torch.is_tensor(result):
-            for used in filter(torch.is_tensor, args):
-                if used.data_ptr() != result.data_ptr():  # more than a view
-                    self._expected.pop(used.data_ptr(), None)
+            for used in tensors_in(args):
+                if storage(used) != storage(result):  # more than a view
+                    self._expected.pop(storage(used), None)
         return result
 
 
 class _Survey(_Pass):
     """Finds the layers that run, those that follow a norm, and those that join a residual."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, layers: Sequence[Projection]) -> None:
+        super().__init__(layers)
         self.reached: set[str] = set()
-        self.after_norm: set[str] = set()
         self.joining: set[str] = set()
-        self._normalised: list[Tensor] = []
+        #: For a layer whose inputs can be shifted at no cost, all the layers with those inputs.
+        self.shiftable: dict[str, list[Projection]] = {}
+        self._sources: dict[int, tuple[Tensor, list[Projection]]] = {}
+        self._outputs: dict[int, Tensor] = {}
 
-    def note_norm(self, module: nn.Module, inputs: Any, output: Tensor) -> None:
-        self._normalised.append(output)
+    def note_norm(self, module: nn.Module, inputs: Any, output: Any) -> None:
+        if torch.is_tensor(output):
+            self._sources[storage(output)] = output, []
 
-    def forward(self, layer: Projection, plain: Forward, input: Tensor) -> Tensor:
+    def forget(self) -> None:
+        self._sources.clear()
+        self._outputs.clear()
+        self._expected.clear()
+
+    def project(self, layer: Projection, x: Tensor, bias: Tensor | None) -> Tensor:
         self.reached.add(layer.name)
-        if any(input is output for output in self._normalised):
-            self.after_norm.add(layer.name)
-        return self.before_addition(plain(input), lambda _: self.joining.add(layer.name))
+        if source := self._sources.get(storage(x)):
+            self.shiftable[layer.name] = source[1]
+            source[1].append(layer)
+        output = linear(x, layer.weight, bias)
+        self._outputs[storage(output)] = output
+        return self.before_addition(output, lambda _: self.joining.add(layer.name))
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        result = super().__torch_function__(func, types, args, kwargs)
+        if (
+            GATED
+            and func in MULTIPLICATIONS
+            and any(storage(x) in self._outputs for x in tensors_in(args))
+        ):
+            self._sources[storage(result)] = result, []
+        return result
 
 
 class _Rounding(_Pass):
     def __init__(
         self,
+        layers: Sequence[Projection],
         emulation: Emulation,
-        store: Callable[[Projection, BlockTensor], object],
+        store: Store,
         survey: _Survey,
+        samples: int,
     ) -> None:
-        super().__init__()
-        self._emulation, self._store = emulation, store
+        super().__init__(layers)
+        self._emulation, self._store, self._samples = emulation, store, samples
         self._survey, self._waiting = survey, set(survey.reached)
         self._last: tuple[Tensor, LayerInputs] | None = None
 
-    def forward(self, layer: Projection, plain: Forward, input: Tensor) -> Tensor:
-        inputs = self._inputs(layer, input)
-        # Until the layer is rounded, its float output stands in for the emulated one.
-        output = torch.cat([plain(inputs.exact)] * 2)
+    def project(self, layer: Projection, x: Tensor, bias: Tensor | None) -> Tensor:
+        inputs = self._inputs(layer, x)
 
-        def finish(residual: Tensor | None) -> None:
+        def finish(residual: Tensor | None) -> Tensor:
             if layer.name in self._waiting:
-                drift = None if residual is None else torch.sub(*residual.chunk(2))
-                self._store(
-                    layer, round_with_feedback(layer.weight, inputs, self._emulation, drift)
-                )
+                drift = None if residual is None else torch.sub(*self._halves(residual))
+                weight = layer.weight
+                self._store(layer, round_with_feedback(weight, inputs, self._emulation, drift))
                 self._waiting.remove(layer.name)
                 if not self._waiting:
                     raise _Finished
-            output[len(output) // 2 :] = plain(inputs.emulated)
+            return linear(inputs.emulated, layer.weight, bias)
 
-        if layer.name in self._survey.joining:
-            return self.before_addition(output, finish)
-        finish(None)
+        joins = layer.name in self._survey.joining
+        if self._waiting == {layer.name} and not joins:
+            finish(None)  # a head's output would be huge
+        output = x.new_empty(*x.shape[:-1], len(layer.weight))
+        exact, emulated = self._halves(output)
+        exact.copy_(linear(inputs.exact, layer.weight, bias))
+        # Until a joining layer is rounded, its float output stands in for the emulated one.
+        emulated.copy_(exact if joins else finish(None))
+        if joins:
+            self.before_addition(output, lambda residual: emulated.copy_(finish(residual)))
         return output
 
-    def _inputs(self, layer: Projection, input: Tensor) -> LayerInputs:
-        if self._last and self._last[0] is input:
+    def _halves(self, x: Tensor) -> Tensor:
+        """The float half and the emulated one, each shaped samples x tokens x channels."""
+        return x.reshape(2, self._samples, -1, x.shape[-1])
+
+    def _inputs(self, layer: Projection, x: Tensor) -> LayerInputs:
+        if self._last and self._last[0] is x:
             return self._last[1]
-        exact, emulated = input.tensor_split(2)
-        halved = len(exact) == len(emulated)
-        if not halved or not (self._last or torch.allclose(exact, emulated, 1e-3, 1e-4)):
+        whole = x.numel() and x.numel() // x.shape[-1] % (2 * self._samples) == 0
+        if not whole or not (self._last or torch.allclose(*self._halves(x), 1e-3, 1e-4)):
             raise InputError(
                 f"cannot calibrate {layer.name}: its input must be finite and have the batch "
                 "as its first axis; convert without calibration"
             )
-        shifts = None
+        (exact, emulated), shifts = self._halves(x), None
         if self._emulation.activations:
             # Only there are shifts free: a norm's gains can take them in.
-            shifts = smoothing_shifts(exact) if layer.name in self._survey.after_norm else None
+            if self._emulation.smooth and (sharing := self._survey.shiftable.get(layer.name)):
+                shifts = smoothing_shifts(exact, [other.weight for other in sharing])
             emulated = through(partial(self._emulation.round_inputs, shifts), emulated)
-        self._last = input, LayerInputs(exact, emulated, shifts)
+            emulated = emulated[..., : x.shape[-1]]
+        assert self._emulation.weights
+        self._last = x, LayerInputs(exact, emulated, shifts, self._emulation.weights)
         return self._last[1]
 
 
-def _run(model: nn.Module, layers: list[Projection], batch: Tensor, one_pass: _Pass) -> None:
+def _run(model: nn.Module, batch: Tensor, one_pass: _Pass) -> None:
     options = {"use_cache": False} if isinstance(model, PreTrainedModel) else {}
-    with ExitStack() as restore, Operators(), one_pass:
+    with ExitStack() as restore:
         for module in model.modules():
             restore.callback(setattr, module, "training", module.training)
         model.eval()
-        for layer in layers:
-            vars(layer.module)["forward"] = partial(one_pass.forward, layer, layer.module.forward)
-            restore.callback(delattr, layer.module, "forward")
-        model(torch.cat([batch, batch]), **options)
+        with one_pass:
+            model(torch.cat([batch, batch]), **options)

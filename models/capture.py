@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from blockspike.golden.rounding import Floats
 from blockspike.models.loading import load_model, load_tokenizer
+from blockspike.models.settings import FUNCTIONS
 from blockspike.models.text import token_windows
 from blockspike.support.errors import InputError
 
@@ -38,38 +37,35 @@ def capture(
     import torch
     from torch.nn import functional
 
+    from blockspike.models.activations import expose_gelus
     from blockspike.models.operators import Operators
-    from blockspike.models.projections import find_projections
+    from blockspike.models.projections import Projection, linear_layers
 
     kept = Capture()
 
-    def keep_input(name: str, _: object, args: tuple[torch.Tensor, ...]) -> None:
-        kept.inputs[name] = args[0].flatten(end_dim=-2).numpy().copy()
+    def project(layer: Projection, x: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        kept.inputs[layer.name] = x.flatten(end_dim=-2).numpy().copy()
+        return functional.linear(x, layer.weight, bias)
 
-    def softmax(scores: Floats) -> Floats:
-        given = torch.from_numpy(scores)
-        masked = given <= torch.finfo(given.dtype).min / 2
-        kept.scores.append(given.masked_fill(masked, -torch.inf)[0].numpy())
+    def evaluate(name: str, x: Floats) -> Floats:
+        given = torch.from_numpy(x)
+        if name != "softmax":
+            kept.activation_inputs.append(x.reshape(-1, x.shape[-1]).copy())
+            return (functional.silu if name == "silu" else functional.gelu)(given).numpy()
+        if given.ndim == 4:  # not a router's
+            masked = given <= torch.finfo(given.dtype).min / 2
+            kept.scores.append(given.masked_fill(masked, -torch.inf)[0].numpy())
         return given.softmax(-1).numpy()
 
-    def activation(function: Any, x: Floats) -> Floats:
-        kept.activation_inputs.append(x.reshape(-1, x.shape[-1]).copy())
-        return function(torch.from_numpy(x)).numpy()
-
-    for layer in find_projections(network):
-        if any(fnmatchcase(layer.name, pattern) for pattern in layers):
-            kept.weights[layer.name] = layer.weight.contiguous().numpy()
-            layer.module.register_forward_pre_hook(partial(keep_input, layer.name))
-    if not kept.weights:
+    chosen = [
+        layer
+        for layer in linear_layers(network)
+        if any(fnmatchcase(layer.name, pattern) for pattern in layers)
+    ]
+    if not chosen:
         raise InputError(f"no linear layer of {model} matches {', '.join(layers)}")
-    operators = Operators(
-        {
-            "softmax": softmax,
-            "silu": partial(activation, functional.silu),
-            "gelu": partial(activation, functional.gelu),
-        }
-    )
-    operators.expose_gelus(network)
-    with torch.no_grad(), operators:
+    kept.weights.update({layer.name: layer.weight.contiguous().numpy() for layer in chosen})
+    expose_gelus(network)
+    with torch.no_grad(), Operators(FUNCTIONS, evaluate, layers=chosen, project=project):
         network.base_model(torch.from_numpy(window), use_cache=False)
     return kept

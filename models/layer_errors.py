@@ -2,11 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from blockspike.golden.rounding import Floats, in_units
-from blockspike.golden.tensor import BlockTensor, as_blocks, chunks
+from blockspike.golden.formats import Format
+from blockspike.golden.rotation import Rotation
+from blockspike.golden.rows import Floats, as_blocks, chunks
+from blockspike.golden.tensor import BlockTensor
+from blockspike.models.settings import Emulation
 
 
 @dataclass
@@ -20,26 +25,40 @@ class ErrorTally:
     flagged: int = 0
     saturated: int = 0
 
-    def add(self, original: Floats, quantised: BlockTensor, rounding: str) -> None:
-        fmt = quantised.format
-        blocks, codes = as_blocks(original, fmt.block_size), quantised.code_blocks()
-        exponents = quantised.exponents.reshape(-1)
-        is_value = as_blocks(np.ones(original.shape, bool), fmt.block_size)
+    def add_weights(self, original: Floats, blocks: BlockTensor, rounding: str) -> None:
+        units = blocks.format.units(blocks.scales.reshape(-1), blocks.tensor_scale)
+        self._add(original, blocks.format, blocks.code_blocks(), units, rounding)
+
+    def add_inputs(self, original: Floats, emulation: Emulation) -> None:
+        fmt = emulation.activations
+        assert fmt is not None
+        self._add(original, fmt, *emulation.encode(fmt, original), emulation.rounding)
+
+    def _add(
+        self, original: Floats, fmt: Format, codes: NDArray[Any], units: Floats, rounding: str
+    ) -> None:
+        stored, gain = original, 1.0
+        if fmt.rotation:
+            stored = Rotation.for_weights(fmt.rotation.size).apply(original)
+            stored *= 2.0 ** (fmt.rotation.stages // 2 - fmt.rotation.shift)
+            gain = fmt.rotation.size / 4.0**fmt.rotation.shift
+        blocks = as_blocks(stored, fmt.block_size)
+        is_value = as_blocks(np.ones(stored.shape, bool), fmt.block_size)
         # An error spread evenly over one step has this mean square, in steps squared.
         spread = 1 / 3 if rounding == "truncate" else 1 / 12
         step_squared = 4.0 ** np.array(fmt.shifts)
-        self.values += original.size
+        self.values += stored.size
         for rows in chunks(blocks):
-            units = in_units(blocks[rows], exponents[rows], fmt)
+            part, unit = blocks[rows].astype(float), units[rows, None]
             ranges = codes[rows] >> fmt.mantissa_bits & (1 << fmt.range_bits) - 1
-            error = units - fmt.integers(codes[rows])
-            unit_squared = 4.0 ** (exponents[rows].astype(int) - fmt.unit_bias)
-            steps = step_squared[ranges] * is_value[rows]
-            self.signal += float(np.vecdot(units, units) @ unit_squared)
-            self.noise += float(np.vecdot(error, error) @ unit_squared)
-            self.predicted_noise += spread * float(steps.sum(1) @ unit_squared)
+            error = part - fmt.code_values[codes[rows]] * unit
+            steps = step_squared[ranges] * is_value[rows] * unit**2
+            beyond = (part > fmt.largest * unit) | (part < fmt.smallest * unit)
+            self.signal += float(np.vdot(part, part)) / gain
+            self.noise += float(np.vdot(error, error)) / gain
+            self.predicted_noise += spread * float(steps.sum()) / gain
             self.flagged += int(np.count_nonzero(ranges > fmt.hidden_bit))
-            self.saturated += int(np.count_nonzero((units > fmt.largest) | (units < fmt.smallest)))
+            self.saturated += int(np.count_nonzero(beyond))
 
     def summary(self) -> dict[str, float | None]:
         """Ratios in dB are None where the signal or the error is zero."""

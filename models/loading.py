@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from blockspike.support.cache import digest
 from blockspike.support.errors import InputError, ToolError
-from blockspike.support.files import digest
 
 #: The files that define a model and its tokenizer. Pickles and Python files are never fetched.
 _MODEL_FILES = ("*.json", "model*.safetensors", "vocab.txt", "merges.txt", "*.model")

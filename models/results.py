@@ -1,6 +1,7 @@
 """A perplexity, with its confidence interval."""
 
 import math
+import sys
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,17 +23,20 @@ class Perplexity:
     #: The linear layers that were quantised, and the functions that the nonlinear unit computed.
     layers: tuple[str, ...] = ()
     functions: tuple[str, ...] = ()
+    #: The parts of the model that stayed in float32.
+    in_float: tuple[str, ...] = ()
     #: By layer and operand, if they were measured.
     errors: dict[str, Any] = field(default_factory=dict)
 
     @property
     def perplexity(self) -> float:
-        return math.exp(np.mean(self.losses))
+        return _exp(float(np.mean(self.losses)))
 
     @property
     def interval(self) -> Interval | None:
         """Student's 95% interval over the windows; None if there is only one."""
-        return _interval(np.array(self.losses))
+        found = _interval(np.array(self.losses))
+        return found and (max(found[0], 1.0), found[1])  # no perplexity is below 1
 
     @property
     def windows(self) -> int:
@@ -60,4 +64,8 @@ def _interval(losses: NDArray[np.float64]) -> Interval | None:
     if count < 2:
         return None
     reach = stdtrit(count - 1, (1 + CONFIDENCE) / 2) * losses.std(ddof=1) / math.sqrt(count)
-    return math.exp(losses.mean() - reach), math.exp(losses.mean() + reach)
+    return _exp(losses.mean() - reach), _exp(losses.mean() + reach)
+
+
+def _exp(loss: float) -> float:
+    return math.exp(min(loss, math.log(sys.float_info.max)))

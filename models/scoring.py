@@ -10,12 +10,15 @@ from torch.nn import functional
 from blockspike.support.errors import InputError
 
 _ROWS_AT_ONCE = 16  # of logits, so that no second array of their size is needed
+#: What the families call their longest sequence.
+_LENGTH_LIMITS = ("max_position_embeddings", "max_seq_len", "max_target_positions", "n_positions")
 
 
 def check_model(model: Any, name: str, windows: NDArray[np.int64]) -> None:
     """Refuse a model that cannot give these windows a perplexity."""
     context = windows.shape[1]
-    longest = getattr(model.config.get_text_config(), "max_position_embeddings", None) or context
+    limits = (getattr(model.config.get_text_config(), field, None) for field in _LENGTH_LIMITS)
+    longest = next(filter(None, limits), context)
     if 0 < longest < context:
         raise InputError(f"{name} takes {longest} tokens at most; give --context {longest} or less")
     if windows.max() >= len(model.get_input_embeddings().weight):

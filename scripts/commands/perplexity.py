@@ -1,16 +1,15 @@
-import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 from rich.console import Console
-from rich.table import Table
 
 from blockspike.golden.rounding import ROUNDINGS
-from blockspike.models.perplexity import CALIBRATION_WINDOWS, perplexity
-from blockspike.models.results import Perplexity
-from blockspike.models.settings import FLOAT, FUNCTIONS, Emulation
+from blockspike.golden.scales import SCALE_RULES
+from blockspike.models.perplexity import perplexity
+from blockspike.models.report import error_table, score_record, summary_lines
+from blockspike.models.settings import FUNCTIONS, Emulation
+from blockspike.models.weights import CALIBRATION_WINDOWS
 from blockspike.scripts.options import json_option, print_json
 from blockspike.support.progress import progress_bars
 
@@ -29,7 +28,12 @@ _COUNT = click.IntRange(min=1)
 @click.option("--rounding", metavar=f"[{'|'.join(ROUNDINGS)}]", default=ROUNDINGS[0])
 @click.option("--exponent-offset", default=0, help="Add this to every shared exponent.")
 @click.option("--exponent-bits", type=int, metavar="[5|8]", help="Width of the shared exponent.")
-@click.option("--block-size", type=int, help="Values in a block, if not 32.")
+@click.option("--block-size", type=int, help="Values in a block, if not the format's own.")
+@click.option("--weights-block-size", type=int, help="The same for the weights alone.")
+@click.option("--scale-rule", metavar=f"[{'|'.join(SCALE_RULES)}]", help="How scales are chosen.")
+@click.option("--activations-scale-rule", metavar="RULE", help="The same for activations alone.")
+@click.option("--rotate", is_flag=True, help="Rotate blocks of both operands before rounding.")
+@click.option("--head", is_flag=True, help="Also quantise the output head.")
 @click.option("--attention", is_flag=True, help="Also quantise attention's two products.")
 @click.option("--skip", multiple=True, metavar="PATTERN", help="Leave these layers in float.")
 @click.option("--nonlinear", metavar="F", help="Run softmax, SiLU and GELU on the unit's model.")
@@ -40,6 +44,7 @@ _COUNT = click.IntRange(min=1)
 @click.option(
     "--calibration-windows", type=_COUNT, default=CALIBRATION_WINDOWS, help="At most, of that text."
 )
+@click.option("--smooth/--no-smooth", default=True, help="Off: calibration shifts no inputs.")
 @click.option("--save-weights", type=_FILE, help="Write the quantised weights as safetensors.")
 @click.option("--layer-errors", is_flag=True, help="Report the error in each layer.")
 @click.option("--compare", is_flag=True, help="Also run the float model and report the change.")
@@ -72,80 +77,11 @@ def command(
             **shared,
         )
         baseline = perplexity(model, text, **shared) if compare else None
-    record = {
-        "model": model,
-        "perplexity": result.perplexity,
-        "interval": result.interval,
-        "tokens": result.tokens,
-        "windows": result.windows,
-        "context": context,
-        "weights_format": str(emulation.weights or FLOAT),
-        "activations_format": str(emulation.activations or FLOAT),
-        "rounding": emulation.rounding,
-        "exponent_offset": emulation.exponent_offset,
-        "attention": emulation.attention,
-        "calibrated": calibrate is not None,
-        "nonlinear": emulation.unit.format if emulation.unit else None,
-        "nonlinear_functions": result.functions,
-        "layers": result.layers,
-        "window_losses": result.losses,
-    }
-    if baseline:
-        record["float_perplexity"] = baseline.perplexity
-        record["ratio_interval"] = result.ratio_interval(baseline)
-    if layer_errors:
-        record["layer_errors"] = result.errors
+    record = {"model": model, **score_record(emulation, bool(calibrate), result, baseline)}
     if as_json:
         print_json(record)
         return
     if layer_errors:
-        Console(width=140, markup=False).print(_error_table(result))
-    for label, value in _summary(record, result, baseline):
+        Console(width=140, markup=False).print(error_table(result))
+    for label, value in summary_lines(record):
         click.echo(f"{label:<12}{value}")
-
-
-def _summary(
-    record: dict[str, Any], result: Perplexity, baseline: Perplexity | None
-) -> Iterator[tuple[str, str]]:
-    if result.layers:
-        yield "weights", record["weights_format"] + ", calibrated" * record["calibrated"]
-        yield "activations", record["activations_format"] + ", attention too" * record["attention"]
-        yield "rounding", f"{record['rounding']}, exponent offset {record['exponent_offset']}"
-    yield "quantised", f"{len(result.layers)} linear layers"
-    for pattern in dict.fromkeys(re.sub(r"\.\d+(?=\.)", ".*", name) for name in result.layers):
-        yield "", pattern
-    if result.functions:
-        yield "nonlinear", f"{' and '.join(result.functions)} in {record['nonlinear']}"
-    yield "tokens", f"{result.tokens:,} predicted, from {result.windows} x {result.context}"
-    if baseline:
-        change = f"{result.perplexity / baseline.perplexity - 1:+.2%}"
-        if ratios := record["ratio_interval"]:
-            change += f" (95% interval {ratios[0] - 1:+.2%} to {ratios[1] - 1:+.2%})"
-        yield "float", f"{baseline.perplexity:.3f}"
-        yield "change", change
-    spread = "one window gives no interval"
-    if result.interval:
-        spread = "95% interval {:.3f} to {:.3f}".format(*result.interval)
-    yield "perplexity", f"{result.perplexity:.3f} ({spread})"
-
-
-def _error_table(result: Perplexity) -> Table:
-    columns = {
-        "sqnr_db": ("SQNR dB", ".1f"),
-        "predicted_sqnr_db": ("predicted dB", ".1f"),
-        "error_variance": ("variance", ".2e"),
-        "predicted_variance": ("predicted", ".2e"),
-        "flagged": ("flagged", ".1%"),
-        "saturated": ("saturated", ".2%"),
-    }
-    table = Table("layer", "operand", box=None)
-    for heading, _ in columns.values():
-        table.add_column(heading, justify="right")
-    for name, operands in result.errors.items():
-        for operand, figures in operands.items():
-            cells = (
-                "-" if figures[key] is None else format(figures[key], style)
-                for key, (_, style) in columns.items()
-            )
-            table.add_row(name, operand, *cells)
-    return table

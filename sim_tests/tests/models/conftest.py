@@ -18,15 +18,23 @@ _CONFIGS = {
     "bloom": _SHAPE,
     "gptj": {**_SHAPE, "rotary_dim": 4, "bos_token_id": 0, "eos_token_id": 0},
     "mixtral": {**_FEED_FORWARD, "num_key_value_heads": 2, "num_local_experts": 2},
+    "mpt": {"vocab_size": 256, "n_layers": 2, "d_model": 48, "n_heads": 4, "max_seq_len": 160},
+    "cohere": {**_FEED_FORWARD, "use_qk_norm": True, "bos_token_id": 0, "eos_token_id": 0},
+    "falcon": {**_SHAPE, "bos_token_id": 0, "eos_token_id": 0},
     "bert": _FEED_FORWARD,
 }
 
 
+@pytest.fixture
+def seeded():
+    torch.manual_seed(0)
+
+
 @pytest.fixture(scope="session")
 def tiny_model():
-    def build(family):
+    def build(family, **changes):
         torch.manual_seed(0)
-        config = transformers.AutoConfig.for_model(family, **_CONFIGS[family])
+        config = transformers.AutoConfig.for_model(family, **_CONFIGS[family] | changes)
         return transformers.AutoModelForCausalLM.from_config(config).eval()
 
     return build

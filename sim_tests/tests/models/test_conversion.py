@@ -6,32 +6,17 @@ import torch
 from torch import nn
 from torch.nn import functional
 from transformers import Conv1D
+from transformers.activations import ACT2FN
 
-from blockspike import Driver, InputError, Layer, load_tensors, quantize, save_tensors
+from blockspike import InputError, quantize
+from blockspike.golden.formats import Format
+from blockspike.golden.linear.matmul import accumulate_products
 from blockspike.golden.nonlinear.model import evaluate
 from blockspike.golden.nonlinear.spec import NonlinearSpec
-from blockspike.models import Emulation, calibration, convert
-from blockspike.models.operators import Operators
+from blockspike.models import Emulation, convert
+from blockspike.sim_tests.tests.models.helpers import TOKENS, Calls, rounded
 
-TOKENS = torch.randint(256, (8, 40), generator=torch.Generator().manual_seed(0))
-
-
-class Calls(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *args, **kwargs):
-        return self.function(*args, **kwargs)
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
-def rounded(x, name, **options):
-    return torch.from_numpy(quantize(x.detach().numpy(), name, **options).dequantize())
+pytestmark = pytest.mark.usefixtures("seeded")
 
 
 @pytest.mark.parametrize("kind", [nn.Linear, Conv1D])
@@ -46,6 +31,122 @@ def test_a_layer_multiplies_the_golden_quantisers_operands(kind, options):
     conversion = convert(layer, Emulation("bbfp3_1", activations_format="mxfp4", **options))
     torch.testing.assert_close(layer(x), expected.float())
     np.testing.assert_array_equal(conversion.weights()[""].dequantize(), weight)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("mxfp8_e4m3", {"scale_rule": "ceil"}),
+        ("mxfp8_e5m2", {}),
+        ("bfp5_s2", {"rotate": True}),
+        ("bfp3_s3", {"rotate": True, "block_size": 16, "scale_rule": "nearest"}),
+        ("mxfp4", {"rotate": True, "scale_rule": "search"}),
+        ("int4", {"rotate": True, "activations_format": "mxint8", "weights_block_size": 64}),
+    ],
+)
+def test_a_layer_gives_the_hardwares_product(name, options):
+    layer, x = nn.Linear(75, 9, bias=False), torch.randn(20, 75)
+    rule = options.get("scale_rule")
+    inputs = Format.parse(
+        options.get("activations_format", name),
+        block_size=options.get("block_size"),
+        rotate=options.get("rotate"),
+    )
+    own = Format.parse(name, block_size=options.get("weights_block_size", inputs.block_size))
+    weights = quantize(layer.weight, own.weights_for(inputs), scale_rule=rule)
+    expected = np.zeros((20, 9), np.float32)
+    encoded = quantize(x, inputs, scale_rule="ceil" if rule == "search" else rule)
+    accumulate_products(expected, encoded, weights)
+    conversion = convert(layer, Emulation(name, **options))
+    np.testing.assert_allclose(layer(x), expected, atol=2e-6)
+    np.testing.assert_array_equal(conversion.weights()[""].codes, weights.codes)
+
+
+def test_nvfp4_inputs_have_a_tensor_scale_a_row():
+    layer, x = nn.Linear(40, 8, bias=False), torch.randn(3, 40) * torch.tensor([[1e-6], [1], [1e6]])
+    expected = torch.stack([rounded(row, "nvfp4") for row in x]) @ rounded(layer.weight, "nvfp4").T
+    convert(layer, "nvfp4")
+    torch.testing.assert_close(layer(x), expected, rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda x, w, b: functional.linear(x, w, b),
+        lambda x, w, b: functional.linear(bias=b, weight=w.data, input=x),
+        lambda x, w, b: x @ w.T + b,
+        lambda x, w, b: torch.mm(x.type_as(w), w.float().t()) + b,
+        lambda x, w, b: torch.addmm(b, x, w.transpose(0, 1)),
+    ],
+)
+def test_weights_used_without_calling_their_layer(product):
+    layer, x = nn.Linear(40, 40), torch.randn(20, 40)
+    expected = rounded(x, "bfp2") @ rounded(layer.weight, "bfp2").T + layer.bias
+    convert(model := Calls(lambda x: product(x, layer.weight, layer.bias), layer=layer), "bfp2")
+    torch.testing.assert_close(model(x), expected)
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda x, w: x @ w,
+        lambda x, w: functional.linear(x, w[:4]),
+        lambda x, w: functional.linear(x, torch.cat([w, w])),
+        lambda x, w: functional.linear(x, 2 * w),
+        lambda x, w: torch.einsum("ti,oi->to", x, w),
+    ],
+)
+def test_other_uses_of_quantised_weights_are_refused(product):
+    layer = nn.Linear(8, 8)
+    convert(model := Calls(lambda x: product(x, layer.weight), layer=layer), "bfp4")
+    with pytest.raises(InputError, match="not the layer's own product"):
+        model(torch.randn(3, 8))
+
+
+def test_strided_tensors_give_what_their_copies_do():
+    layer, x = nn.Linear(40, 24), torch.randn(80, 30, 2).permute(2, 1, 0)[..., ::2]
+    layer.weight.data, layer.bias.data = torch.randn(80, 24).T[:, ::2], torch.randn(48)[::2]
+    plain = copy.deepcopy(layer)
+    expected = rounded(x, "bfp4") @ rounded(layer.weight, "bfp4").T + layer.bias
+    convert(layer, "bfp4")
+    torch.testing.assert_close(layer(x), expected)
+    torch.testing.assert_close(layer(x[:1].expand(3, -1, -1))[2], expected[0])
+    expected = plain(x)
+    convert(plain, Emulation(nonlinear="bfp10"))
+    torch.testing.assert_close(plain(x), expected)
+
+
+def test_parts_of_a_model_called_by_themselves_are_emulated(tiny_model):
+    model, seen = tiny_model("llama"), {}
+    conversion = convert(model, Emulation("bfp4", attention=True, nonlinear="bfp4"))
+    mlp = model.model.layers[0].mlp
+    mlp.register_forward_hook(lambda _, args, output: seen.update(x=args[0], y=output))
+    logits = model(TOKENS).logits
+    whole = seen.copy()
+    torch.testing.assert_close(model.lm_head(model.model(TOKENS).last_hidden_state), logits)
+    assert torch.equal(mlp(whole["x"]), whole["y"])
+    assert conversion.calls == {"attention": 4, "softmax": 4, "silu": 5}
+
+
+def test_a_buffer_refilled_through_numpy_is_quantised_again():
+    layer, buffer = nn.Linear(8, 8, bias=False), np.ones((2, 8), np.float32)
+    x = torch.from_numpy(buffer)
+    model = Calls(lambda: (layer(x), np.negative(buffer, buffer), layer(x)), layer=layer)
+    convert(model, "bfp4")
+    before, _, after = model()
+    assert torch.equal(after, -before)
+
+
+def test_the_head_is_quantised_on_request_and_its_embedding_is_not(tiny_model):
+    model = tiny_model("llama")
+    table = model.lm_head.weight.detach().clone()
+    assert convert(model, Emulation("bfp4", head=True)).layers[-1] == "lm_head"
+    assert torch.equal(model.lm_head.weight, rounded(table, "bfp4"))
+    assert torch.equal(model.model.embed_tokens.weight, table)
+
+
+def test_a_norm_with_gains_for_each_head_is_no_projection(tiny_model):
+    assert len(convert(tiny_model("cohere"), "bfp4").layers) == 14
 
 
 def test_one_operand_can_stay_in_float():
@@ -139,7 +240,9 @@ def test_pytorch_is_left_as_it_was_even_after_an_error():
         ("softmax", Calls(lambda x: x.T.softmax(0).T)),
         ("silu", nn.SiLU()),
         ("silu", nn.SiLU(inplace=True)),
+        ("silu", Calls(lambda x: x * torch.sigmoid(x))),
         ("gelu", nn.GELU()),
+        *(("gelu", ACT2FN[name]) for name in ("gelu_python", "gelu_python_tanh", "gelu_fast")),
     ],
 )
 def test_nonlinear_functions_are_the_units_bit_for_bit(name, function, module):
@@ -150,7 +253,7 @@ def test_nonlinear_functions_are_the_units_bit_for_bit(name, function, module):
 
 
 @pytest.mark.parametrize(
-    ("family", "activation"), [("llama", "silu"), ("gpt2", "gelu"), ("gptj", "gelu")]
+    ("family", "activation"), [("llama", "silu"), ("gpt2", "gelu"), ("bloom", "gelu")]
 )
 def test_nonlinear_functions_together_and_singly(tiny_model, family, activation):
     exact = tiny_model(family)(TOKENS).logits
@@ -159,36 +262,56 @@ def test_nonlinear_functions_together_and_singly(tiny_model, family, activation)
         conversion = convert(model, Emulation(nonlinear="bbfp10_5", only=only))
         assert 0 < (model(TOKENS).logits - exact).abs().max() < 0.1
         names = [only] if only else ["softmax", activation]
-        assert conversion.operators.calls == dict.fromkeys(names, 2)
+        assert conversion.calls == dict.fromkeys(names, 2)
+
+
+def test_quick_gelu_is_the_units_silu():
+    x, model = torch.randn(5, 37) * 4, ACT2FN["quick_gelu"]
+    convert(model, Emulation(nonlinear="bfp6", only="gelu"))
+    silu = evaluate("silu", 1.702 * x, NonlinearSpec(format="bfp6"))
+    np.testing.assert_allclose(model(x), silu.astype(float) / 1.702, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
-    "options",
+    "gelu",
     [
-        {"is_causal": True},
-        {"scale": 0.3},
-        {"attn_mask": torch.linspace(-3, 3, 150)[None]},
-        {"attn_mask": torch.ones(150, 150, dtype=torch.bool).tril(-1)},
+        lambda x: x * (1 + torch.erf(x / 2**0.5)) / 2,
+        lambda x: x * (1 + torch.tanh(0.7979 * (x + 0.044715 * x**3))) / 2,
+        lambda x: x * torch.sigmoid(1.702 * x),
     ],
 )
-def test_stepwise_attention_equals_pytorchs(options):
-    operands = torch.randn(2, 4, 150, 8), torch.randn(2, 2, 150, 8), torch.randn(2, 2, 150, 8)
-    expected = functional.scaled_dot_product_attention(*operands, enable_gqa=True, **options)
-    with Operators(attention_operand=lambda x: x) as operators:
-        found = functional.scaled_dot_product_attention(*operands, enable_gqa=True, **options)
-    assert operators.calls["attention"]
-    torch.testing.assert_close(found, expected)
+def test_gelu_spelled_out_in_place_is_refused(gelu):
+    convert(model := Calls(gelu), Emulation(nonlinear="bfp10"))
+    with pytest.raises(InputError, match="spells GELU out"):
+        model(torch.randn(4))
 
 
-def test_attention_products_are_quantised_along_their_reduction_axes():
-    q, k, v = torch.randn(3, 2, 150, 16)
-    model = Calls(functional.scaled_dot_product_attention)
-    model.unused = nn.Linear(2, 2)
-    convert(model, Emulation("bfp3", attention=True))
-    mask = torch.full((150, 150), -torch.inf).triu(1)
-    shares = (rounded(q, "bfp3") @ rounded(k, "bfp3").mT / 4 + mask).softmax(-1)
-    expected = rounded(shares, "bfp3") @ rounded(v.mT, "bfp3").mT
-    torch.testing.assert_close(model(q, k, v, is_causal=True), expected)
+def test_a_router_picks_experts_by_their_scores_when_their_probabilities_tie():
+    convert(router := Calls(lambda x: x.softmax(-1).topk(2)), Emulation(nonlinear="bbfp10_5"))
+    scores = torch.tensor([[1, 3e-5, 2e-5, 1e-5], [1, 1e-5, 3e-5, 2e-5], [1, 2e-5, 1e-5, 3e-5]])
+    shares = evaluate("softmax", scores)
+    assert len(set(shares[:, 1:].flat)) == 1
+    assert router(scores).indices.tolist() == [[0, 1], [0, 2], [0, 3]]
+    np.testing.assert_array_equal(router(scores).values, shares[:, :2])
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("bfp5_s2", {"rotate": True}), ("bfp4", {"rotate": True, "block_size": 16}), ("nvfp4", {})],
+)
+def test_layer_errors_are_those_of_the_operands(name, options):
+    layer, x = nn.Linear(64, 50), torch.randn(1, 64)
+    weight = layer.weight.detach().clone()
+    conversion = convert(layer, Emulation(name, **options), measure_errors=True)
+    layer(x)
+    errors = {
+        "weights": layer.weight.detach() - weight,
+        "activations": rounded(x, name, **options) - x,
+    }
+    for operand, figures in conversion.errors()[""].items():
+        assert figures["error_variance"] == pytest.approx(
+            errors[operand].square().mean().item(), rel=1e-3
+        )
 
 
 def test_layer_errors_of_a_worked_block():
@@ -218,83 +341,3 @@ def test_the_predicted_variance_holds_for_smooth_weights(name, rounding):
     conversion = convert(layer, Emulation(name, rounding=rounding), measure_errors=True)
     figures = conversion.errors()[""]["weights"]
     assert figures["error_variance"] == pytest.approx(figures["predicted_variance"], rel=0.15)
-
-
-@pytest.mark.parametrize("name", ["bbfp4_2", "bfp4", "mxfp4", "mxfp6_e3m2", "mxint8"])
-def test_calibration_lowers_the_error_on_unseen_inputs(name):
-    mixing = torch.randn(70, 70) * torch.logspace(0, -2, 70)[:, None]
-    seen, unseen = torch.randn(2, 1000, 70) @ mixing
-    model = nn.Sequential(nn.Linear(70, 50), nn.Tanh(), nn.Linear(50, 20))
-    plain, exact = copy.deepcopy(model), model(unseen)
-    convert(plain, Emulation(weights_format=name))
-    conversion = convert(model, Emulation(weights_format=name), calibration=seen)
-    assert (model(unseen) - exact).square().mean() < 0.6 * (plain(unseen) - exact).square().mean()
-    for index, blocks in conversion.weights().items():
-        np.testing.assert_array_equal(blocks.dequantize(), model[int(index)].weight.detach())
-
-
-@pytest.mark.parametrize("family", ["llama", "gpt2", "opt"])
-def test_calibration_brings_a_language_model_closer_to_float(tiny_model, family):
-    plain, calibrated = tiny_model(family), tiny_model(family)
-    exact = plain(TOKENS).logits
-    convert(plain, "bbfp3_1")
-    convert(calibrated, "bbfp3_1", calibration=TOKENS)
-    assert (calibrated(TOKENS).logits - exact).norm() < 0.9 * (plain(TOKENS).logits - exact).norm()
-
-
-def test_calibration_shifts_loud_channels_down_after_a_norm(tmp_path):
-    model = nn.Sequential(nn.LayerNorm(64), nn.Linear(64, 40, bias=False), nn.Linear(40, 8))
-    with torch.no_grad():
-        model[0].weight[[3, 40]] = 64
-        model[1].weight[:, [3, 40]] /= 64
-    seen, unseen = torch.randn(2, 500, 64)
-    plain, exact = copy.deepcopy(model), model(unseen)
-    convert(plain, "bbfp4_2")
-    save_tensors(tmp_path / "w", convert(model, "bbfp4_2", calibration=seen).weights())
-    assert (model(unseen) - exact).norm() < 0.4 * (plain(unseen) - exact).norm()
-
-    first, second = load_tensors(tmp_path / "w").values()
-    assert np.flatnonzero(first.input_shifts).tolist() == [3, 40]
-    assert not hasattr(second, "input_shifts")
-    np.testing.assert_array_equal(first.dequantize(), model[1].weight.detach())
-    x = model[0](unseen).detach()
-    on_chip = Driver().chain(x.numpy(), [Layer(first), Layer(second, model[2].bias.detach())])
-    np.testing.assert_allclose(on_chip, model(unseen), atol=1e-5)
-    with pytest.raises(InputError, match="new chain"):
-        Driver().chain(x.numpy(), [Layer(np.eye(64)), Layer(first)])
-
-
-def test_calibration_on_zeros_is_plain_rounding():
-    layer = nn.Linear(40, 8)
-    expected = rounded(layer.weight, "bbfp4_2")
-    convert(layer, "bbfp4_2", calibration=torch.zeros(3, 40))
-    assert torch.equal(layer.weight, expected)
-
-
-def test_calibration_needs_the_batch_axis_first():
-    model = nn.Sequential(Calls(lambda x: x.transpose(0, 1)), nn.Linear(8, 8))
-    with pytest.raises(InputError, match="first axis"):
-        convert(model, "bfp4", calibration=torch.randn(3, 4, 8))
-
-
-@pytest.mark.parametrize("family", ["llama", "gpt2", "opt"])
-def test_calibration_finds_the_layers_that_join_the_residual(tiny_model, family, monkeypatch):
-    joining, plain = [], calibration.round_with_feedback
-
-    def spy(weight, inputs, emulation, drift):
-        joining.append(drift is not None)
-        return plain(weight, inputs, emulation, drift)
-
-    monkeypatch.setattr(calibration, "round_with_feedback", spy)
-    conversion = convert(tiny_model(family), "bfp4", calibration=TOKENS)
-    assert (len(joining), sum(joining), joining[-1]) == (len(conversion.layers), 4, True)
-
-
-def test_a_layer_takes_back_some_error_of_the_residual_that_it_joins():
-    model = Calls(lambda x: model.coarse(x) + model.spare(x))
-    model.coarse, model.spare = nn.Linear(16, 16), nn.Linear(16, 16)
-    nn.init.zeros_(model.spare.weight)
-    x = torch.randn(500, 16)
-    exact, plain = model(x), rounded(model.coarse.weight, "bfp3") - model.coarse.weight
-    convert(model, Emulation(weights_format="bfp3"), calibration=x)
-    assert (model(x) - exact).norm() < 0.95 * (x @ plain.T).norm()

@@ -1,20 +1,25 @@
 import json
 import math
+import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
 from scipy import stats
+from tokenizers.processors import TemplateProcessing
 
-from blockspike.golden import emulation
 from blockspike.golden.store import load_tensors
-from blockspike.models import scoring
+from blockspike.golden.tensor import BlockTensor
+from blockspike.models import Emulation, conversion, keys, scoring
 from blockspike.models.capture import capture
 from blockspike.models.loading import load_tokenizer
 from blockspike.models.perplexity import perplexity
+from blockspike.models.results import Perplexity
 from blockspike.models.text import token_windows
+from blockspike.models.weights import quantised_weights
 from blockspike.scripts.cli import cli
 
 
@@ -57,7 +62,9 @@ def test_the_float_figure_is_transformers_own(tiny_model, tiny_folder, prose, fa
 def test_every_option_changes_the_figure_and_none_shares_a_cache_entry(llama, prose):
     linear = ["--rounding truncate", "--exponent-offset 1", "--exponent-offset -1", "--attention"]
     linear += ["", "--weights-format bfp6", "--activations-format float", "--block-size 8"]
-    linear += ["--skip *.mlp", "--context 32", "--nonlinear bfp10"]
+    linear += ["--skip *.mlp", "--context 32", "--nonlinear bfp10", "--rotate", "--head"]
+    linear += ["--scale-rule ceil", "--scale-rule search", "--activations-scale-rule ceil"]
+    linear += ["--weights-block-size 8"]
     nonlinear = ["", "--only softmax", "--only silu", "--no-clamp", "--no-interpolate"]
     choices = [[], *(["--format", "bbfp4_2", *extra.split()] for extra in linear)]
     choices += [["--nonlinear", "bfp6", *extra.split()] for extra in nonlinear]
@@ -79,7 +86,13 @@ def test_comparison_pairs_the_windows(llama, prose):
 
 def test_the_summary_names_the_layers_and_progress_goes_aside(llama, prose):
     result = run(llama, prose, "--format", "BBFP(4,2)", "--layer-errors", "--compare")
-    for words in ("14 linear layers", "model.layers.*.mlp.up_proj", "95% interval", "SQNR"):
+    for words in (
+        "14 linear layers",
+        "model.layers.*.mlp.up_proj",
+        "95% interval",
+        "SQNR",
+        "output head",
+    ):
         assert words in result.stdout
     assert "windows: 10 of 10" in result.stderr
 
@@ -101,8 +114,56 @@ def test_runs_resume_and_the_cache_follows_content(llama, prose, tiny_model, mon
     assert work("bbfp4_2", 1) == (1, 1)
     tiny_model("llama").half().save_pretrained(llama)
     assert work("bbfp4_2", 1) == (1, 1)
-    monkeypatch.setattr(emulation, "round_units", lambda magnitudes, *_: magnitudes)
+    monkeypatch.setattr(keys, "_PACKAGES", ("numpy",))
     assert work("bbfp4_2", 1) == (1, 1)
+    for path in (llama.parent / "cache").rglob("*.json"):
+        path.write_text("")
+    assert work("bbfp4_2", 1) == (1, 1)
+
+
+def test_the_cache_key_names_all_the_code_that_a_figure_depends_on():
+    named = (*keys.CODE, *keys.NONLINEAR_CODE, *keys.SCHEME_CODE)
+    # These shape no loss; the weights' own key has the store.
+    neutral = ("support/", "golden/store", "models/keys", "models/results", "models/layer_errors")
+    root = Path(keys.__file__).parents[1]
+    for name in keys.CODE:
+        for module in re.findall(r"from blockspike\.([\w.]+) import", (root / name).read_text()):
+            assert f"{module.replace('.', '/')}.py".startswith((*named, *neutral)), (name, module)
+
+
+def test_calibrated_weights_are_kept_and_can_include_the_head(llama, prose, monkeypatch):
+    emulation = Emulation("bfp4_s2", rotate=True, head=True, smooth=False)
+    shared = {"calibrate": prose, "context": 64}
+    weights = quantised_weights(llama, emulation, **shared)
+    assert weights["lm_head"].shape == (256, 48)
+    assert {type(blocks) for blocks in weights.values()} == {BlockTensor}
+    monkeypatch.delattr(conversion, "calibrate")
+    result = perplexity(llama, prose, emulation, windows=1, **shared)
+    assert result.layers == tuple(weights)
+    assert "the output head" not in result.in_float
+
+
+def test_every_window_starts_with_the_tokenizers_own_first_token(llama, prose):
+    tokenizer = load_tokenizer(llama)
+    plain = tokenizer(prose.read_text()).input_ids
+    tokenizer.backend_tokenizer.post_processor = TemplateProcessing(
+        "<s> $A </s>", special_tokens=[("<s>", 1), ("</s>", 2)]
+    )
+    windows = token_windows(tokenizer, prose, 8, None)
+    assert windows[:, 0].tolist() == [1] * 100
+    assert windows[:, 1:].flatten().tolist() == plain
+
+
+def test_an_interval_stays_among_possible_perplexities():
+    assert Perplexity((0.1, 2.0), 64).interval[0] == 1
+    assert math.isfinite(Perplexity((0.1, 200.0), 64).interval[1])
+
+
+def test_olive_and_oltron_are_scored_after_calibration(llama, prose):
+    options = ["--windows", 1, "--calibrate", prose, "--calibration-windows", 1]
+    found = {name: report(llama, prose, *options, "--format", name) for name in ("olive", "oltron")}
+    assert [record["activations_format"] for record in found.values()] == list(found)
+    assert found["olive"]["perplexity"] != found["oltron"]["perplexity"]
 
 
 def test_crlf_and_a_byte_order_mark_change_nothing(llama, prose, tmp_path, monkeypatch):
@@ -115,7 +176,12 @@ def test_crlf_and_a_byte_order_mark_change_nothing(llama, prose, tmp_path, monke
 def test_few_windows_tokenise_little_of_a_long_text(llama, prose):
     tokenizer, lengths = load_tokenizer(llama), []
     prose.write_text(prose.read_text() * 50)
-    few = token_windows(lambda text: lengths.append(len(text)) or tokenizer(text), prose, 64, 2)
+
+    def counting(text, **options):
+        lengths.append(len(text))
+        return tokenizer(text, **options)
+
+    few = token_windows(counting, prose, 64, 2)
     np.testing.assert_array_equal(few, token_windows(tokenizer, prose, 64, None)[:2])
     assert sum(lengths) < 2000
 
@@ -127,7 +193,9 @@ def test_saved_weights_are_those_that_were_scored(tiny_folder, tiny_model, prose
     tensors, model = load_tensors(path), tiny_model("gpt2")
     assert list(tensors) == found["layers"]
     own = folder / "model.safetensors"
-    assert "part of the model" in refusal(folder, prose, *options, "--save-weights", own)
+    (other := tmp_path / "other.txt").write_text(prose.read_text())
+    for given in (own, prose, other):
+        assert "would overwrite" in refusal(folder, other, *options, "--save-weights", given)
     for name, blocks in tensors.items():
         model.get_submodule(name).weight.data = torch.from_numpy(blocks.dequantize().T.copy())
     model.save_pretrained(folder)
@@ -170,7 +238,13 @@ def test_unusable_text(llama, prose, content, message):
         ("llama", "--nonlinear mxfp4", "BBFP or BFP"),
         ("llama", "--nonlinear bfp10 --only gelu", "computes no gelu"),
         ("gpt2", "--context 200", "--context 160"),
-        ("bloom", "--format bfp6 --attention", "attention products"),
+        ("mpt", "--context 200", "--context 160"),
+        ("llama", "--rotate", "give --format"),
+        ("llama", "--format bfp6 --scale-rule up", "unknown scale rule"),
+        ("llama", "--format bfp6 --activations-scale-rule search", "cannot search"),
+        ("llama", "--format olive", "give --calibrate"),
+        ("llama", "--format oltron --rotate", "no blocks"),
+        ("llama", "--weights-format olive", "sets both operands"),
         ("mixtral", "--format bfp6", "cannot quantise"),
         ("bert", "", "causal model"),
     ],
