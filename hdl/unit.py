@@ -9,7 +9,6 @@ from amaranth.lib import wiring
 from numpy.typing import NDArray
 
 from blockspike.golden.spec import Spec
-from blockspike.golden.traffic import Traffic
 from blockspike.golden.workload import ProgramWorkload, Workload
 
 S = TypeVar("S", bound=Spec)
@@ -21,12 +20,13 @@ class Unit(Generic[S]):
     summary: str
     spec: type[S]
     component: Callable[[S], wiring.Component]
-    #: The beats of every output stream, given those of every input stream.
-    model: Callable[[S, Traffic], Traffic]
+    #: The beats of every output stream, given those of every input stream. If it `runs_programs`,
+    #: the results of each, given the programs.
+    model: Callable[[S, Any], Any]
     #: Seeded input that reaches every corner case. It begins with the shortest job.
-    stimulus: Callable[[S, np.random.Generator], Traffic]
+    stimulus: Callable[[S, np.random.Generator], Any]
     #: Whether each named corner case occurs in some input. A run fails if one does not.
-    corners: Callable[[S, Traffic], Mapping[str, Any]]
+    corners: Callable[[S, Any], Mapping[str, Any]]
     #: The configurations that the tests verify and lint.
     presets: Sequence[Mapping[str, Any]]
     #: The work that its rate and energy are measured under.
@@ -40,3 +40,5 @@ class Unit(Generic[S]):
     linear: bool = False
     #: Whether its costs are given for each top-level part, however small it is.
     by_parts: bool = False
+    #: Whether it is a bus master, whose stimulus is programs in memory instead of beats.
+    runs_programs: bool = False
