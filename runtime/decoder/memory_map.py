@@ -1,6 +1,6 @@
 """Where a model's weights, tables and cache lie in the chip's memory window."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from blockspike.golden.accelerator.accesses import SCALE_BYTES
 from blockspike.golden.accelerator.instructions import function_code
@@ -28,11 +28,17 @@ class Lines(NamedTuple):
 class MemoryMap:
     """For `batch` sequences of up to `context` tokens. Programs work from `end` on.
 
-    Gains and rotary tables are FP16; biases and learned positions are FP32.
+    Gains and rotary tables are FP16; biases and learned positions are FP32. `host_bytes` are left
+    for the host at the address "host", where the chip cannot write.
     """
 
     def __init__(
-        self, spec: AcceleratorSpec, shape: ModelShape, context: int, batch: int = 1
+        self,
+        spec: AcceleratorSpec,
+        shape: ModelShape,
+        context: int,
+        batch: int = 1,
+        host_bytes: int = 0,
     ) -> None:
         check_fit(spec, shape, context)
         self.spec, self.shape, self.context, self.batch = spec, shape, context, batch
@@ -42,6 +48,7 @@ class MemoryMap:
             outer |= dict.fromkeys(("q_rotary", "k_rotary"), 2 * context * shape.head_size)
         else:
             outer["positions"] = 4 * context * shape.hidden
+        outer["host"] = host_bytes
         self._outer = {name: window.reserve(size) for name, size in outer.items()}
 
         inner = self._norm_sizes("attention") | self._norm_sizes("feed_forward")
@@ -88,8 +95,16 @@ class MemoryMap:
         return Lines(offset, count, size, stride + -stride % WINDOW_ALIGNMENT)
 
 
+def spec_for(context: int, **options: Any) -> AcceleratorSpec:
+    """The softmax row grows, by powers of two, where the default would not hold the context."""
+    longest = max(AcceleratorSpec.max_row, 1 << (context - 1).bit_length())
+    return AcceleratorSpec(**{"max_row": longest} | options)
+
+
 def check_fit(spec: AcceleratorSpec, shape: ModelShape, context: int) -> None:
     """Refuse a chip that cannot run this model on this many tokens."""
+    if context < 1:
+        raise InputError(f"the context must be at least 1 token, not {context}")
     shape.check_length(context)
     if "keys" not in spec.encodings:
         raise InputError(

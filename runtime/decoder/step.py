@@ -71,6 +71,7 @@ class Step:
         self.opening, self.closing = self._opening(), self._closing()
         self._layers_begin = self._emit.end
         self.first_layer = self._layer(0)
+        self._emit.reserve(4 * self._spec.breadth)  # a product reads its start in whole groups
         self.end = self._emit.end
 
     @property
