@@ -1,0 +1,1 @@
+"""The C driver and text generator that an export holds."""
