@@ -28,6 +28,8 @@ def cost_points(points: Sequence[Point], flow: Flow, jobs: int | None = None) ->
         raise InputError(
             f"{flow.library.name} lacks nom_voltage or internal_power tables, which --energy needs"
         )
+    if flow.operands and not any(find_unit(point.unit).workload for point in points):
+        raise InputError(f"{points[0].unit} has no workload in the catalogue, which --energy needs")
     records = run_points(points, flow, jobs=jobs)
     for record in records:
         if "error" in record:

@@ -83,6 +83,8 @@ class Cell:
     next_state: str = ""
     state_names: tuple[str, ...] = ()
     clocks: tuple[str, ...] = ()
+    #: All that defines a flip-flop: its clock's edge and its resets too.
+    behaviour: tuple[tuple[str, str], ...] = ()
     sequential: bool = False
 
     @property
@@ -160,6 +162,7 @@ class CellReader:
             next_state=flop.attributes.get("next_state", "") if flop else "",
             state_names=_names(flop) if flop else (),
             clocks=tuple(variables(flop.attributes.get("clocked_on", ""))) if flop else (),
+            behaviour=tuple(sorted(flop.attributes.items())) if flop else (),
             sequential=any(cell.each("ff", "latch")),
         )
 
@@ -214,7 +217,7 @@ class CellReader:
 
     def _table(self, table: Group, unit: float) -> Table:
         template = self._templates.get(table.name, table)
-        slews, loads, shape, places = [0.0], [0.0], [], {}
+        slews, loads, shape, places = [0.0], [0.0], list[int](), dict[bool, int]()
         for axis in "123":
             index = table.numbers(f"index_{axis}") or template.numbers(f"index_{axis}")
             if any(low >= high for low, high in pairwise(index)):

@@ -50,7 +50,7 @@ class Kinds:
     def sizes(self) -> Indices:
         """For each kind, those with the same pins and functions. It fills its own spare places."""
         shapes = [
-            (cell.next_state, cell.clocks, [(name, p.function) for name, p in cell.pins.items()])
+            (cell.behaviour, [(name, p.function) for name, p in cell.pins.items()])
             for cell in self.cells
         ]
         alike = [
@@ -75,7 +75,7 @@ class Arcs:
         arcs = [arc for cell in cells for pin in cell.pins.values() for arc in pin.arcs]
         self.slews = _axis([x for arc in arcs for x in arc.delay.slews])
         self.loads = _axis([x for arc in arcs for x in arc.delay.loads])
-        ends, tables, starts = [], [], [0]
+        ends, tables, starts = list[tuple[int, ...]](), list[np.ndarray](), [0]
         for cell in cells:
             found = self._of_cell(cell)
             ends += found.keys()

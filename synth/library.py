@@ -177,7 +177,7 @@ def _merge(files: list[_File], dont_use: Sequence[str]) -> Library:
             pieces.append(first.text[position : cell.start])
             position = cell.end
     pieces.append(first.text[position : first.group.end - 1])
-    cells = {}
+    cells: dict[str, Cell] = {}
     for number, file in enumerate(files):
         kept = [cell for cell in file.group.each("cell") if usable(cell)]
         cells |= {cell.name: file.reader.cell(cell) for cell in kept}

@@ -88,7 +88,7 @@ class Timing:
             np.add.at(at_node, self._from[level], flow[level])
         pins, inputs = self.netlist.pins, self._pin >= 0
         places = self._row[inputs] * pins.shape[1] + self._pin[inputs]
-        return np.bincount(places, flow[inputs], pins.size).reshape(pins.shape)
+        return np.bincount(places, flow[inputs], pins.size).astype(float).reshape(pins.shape)
 
     def from_rows(self) -> Floats:
         """The longest path that begins at each row."""

@@ -101,7 +101,7 @@ def measure(point: Point, flow: Flow) -> Record:
 
 
 def _on_fpgas(design: Design, flow: Flow) -> Record:
-    record = {}
+    record: Record = {}
     for family in flow.fpgas:
         used = fpga_resources(design.verilog, design.top, family, timeout=flow.timeout)
         if flow.route and family == "ecp5":

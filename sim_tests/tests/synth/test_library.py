@@ -171,6 +171,15 @@ def test_special_and_unwanted_cells_are_left_out():
         load_library(dont_use=["xor"])
 
 
+def test_a_flip_flop_is_never_resized_to_another_clock_edge():
+    flop = GOOD[GOOD.index("  cell (dff_1)") : -2]
+    others = flop.replace("dff_1", "dff_2") + flop.replace("dff_1", "falling").replace(
+        'clocked_on : "', 'clocked_on : "!'
+    )
+    kinds = Kinds(Library.parse(GOOD[:-2] + others + "}"))
+    assert {kinds.names[kind] for kind in kinds.sizes[kinds.number["dff_1"]]} == {"dff_1", "dff_2"}
+
+
 def test_damaged_text_is_read_or_refused():
     rng = random.Random(0)
     kept = (GOOD[: GOOD.index("  cell (")], GOOD[GOOD.index("  cell (dff_1)") : -2])
