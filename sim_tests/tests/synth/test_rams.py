@@ -1,13 +1,18 @@
 """Tables of macros, and the choice among them."""
 
 import itertools
+import json
 import random
 import re
+from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from blockspike.explore.costs import Flow, cost_component, cost_unit
 from blockspike.hdl.ram import SinglePortRam, TwoPortRam
+from blockspike.hdl.verilog.modules import to_verilog
+from blockspike.scripts.cli import cli
 from blockspike.support.errors import InputError
 from blockspike.synth.area import synthesize
 from blockspike.synth.generic import generic_liberty
@@ -170,3 +175,24 @@ def test_a_damaged_table_is_read_or_refused():
         else:
             assert all(x.area_um2 > 0 for x in Rams(library, table).layouts(Shape(99, 9, 1, False)))
     assert 100 < refused < 950
+
+
+def test_the_command_takes_a_library_its_macros_and_cells_to_avoid(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("acme.lib").write_text(OTHER_PROCESS.text)
+    Path("mine.csv").write_text(TABLE.replace("fast,1", "fast,2"))
+    line = "area ttfs_layer --fan-in 64 --neurons 2 --liberty acme.lib --dont-use x*or*"
+
+    def run(*more):
+        return CliRunner().invoke(cli, [*line.split(), *more], catch_exceptions=False).stdout
+
+    assert "No total, rate or energy: there is no table of SRAM macros for acme" in run()
+    assert "64 x 8 bits: 1 x fast, 1.50 ns" in run("--sram", "mine.csv", "--out", ".")
+    cost = json.loads(Path("ttfs_layer.area.json").read_text())
+    assert cost["total_um2"] == pytest.approx(cost["area_um2"] + 10000)
+    assert not any(step["cell"].startswith("x") for step in cost["critical_path"]["steps"])
+
+
+def test_gate_level_verilog_keeps_a_ram():
+    first = synthesize(to_verilog(SinglePortRam(8, 256), "top"), "top")
+    assert synthesize(first.gate_level_verilog(), "top").cost["memory_bits"] == 2048
