@@ -229,7 +229,8 @@ def corners(spec: EncoderSpec, inputs: Traffic) -> dict[str, Any]:
         "subnormals only": ((np.abs(values) < smallest_normal) & (values != 0)).all(axis=1).any(),
         "every scale mantissa": len(np.unique(mantissas)) == 1 << fmt.scale.mantissa_bits,
     }
-    if not spec.rotate:  # rotated values have too few bits to promise these
+    # Rotated values have too few bits to promise these, and FP16 too few for the widest floats.
+    if not spec.rotate and fmt.magnitude_bits < 2 * spec.source.bias + 4:
         found |= {
             "tie": (units % 1 == 0.5).any(),
             "negative value rounds to zero": (

@@ -5,7 +5,7 @@ from amaranth.lib.wiring import In, Out
 
 from blockspike.golden.floats import FP32
 from blockspike.hdl.arith.bits import named, shift_right_sticky
-from blockspike.hdl.arith.floats import Float, FloatRounder, enable_key, normalise, round_float
+from blockspike.hdl.arith.floats import Float, FloatRounder, enable_port, normalise, round_float
 from blockspike.hdl.arith.words import CompoundAdder, distance
 from blockspike.hdl.repeats import Repeatable
 from blockspike.hdl.streams import register
@@ -14,17 +14,22 @@ from blockspike.hdl.streams import register
 class FloatAdder(Repeatable):
     """y = a + b in FP32, nearest-even.
 
-    With `enable` it takes one cycle. It is smaller without `subnormals` or `infinities`, where
-    its operands rule them out.
+    If `registered`, it takes one cycle in which the port `enable` is high. It is smaller without
+    `subnormals` or `infinities`, where its operands rule them out.
     """
 
     def __init__(
-        self, *, subnormals: bool = True, infinities: bool = True, enable: Value | None = None
+        self, *, subnormals: bool = True, infinities: bool = True, registered: bool = False
     ) -> None:
-        self.subnormals, self.infinities, self.enable = subnormals, infinities, enable
+        self.subnormals, self.infinities, self.registered = subnormals, infinities, registered
         super().__init__(
-            (subnormals, infinities, enable_key(enable)),
-            {"a": In(FP32.bits), "b": In(FP32.bits), "y": Out(FP32.bits)},
+            (subnormals, infinities, registered),
+            {
+                **enable_port(registered),
+                "a": In(FP32.bits),
+                "b": In(FP32.bits),
+                "y": Out(FP32.bits),
+            },
         )
 
     def build(self) -> Module:
@@ -40,7 +45,7 @@ class FloatAdder(Repeatable):
         if self.infinities:
             opposed = a.field.all() & b.field.all() & subtract
             is_nan = named(m, "is_nan", a.is_nan | b.is_nan | opposed)
-        paths = self._two_paths if self.enable is None else self._one_path
+        paths = self._one_path if self.registered else self._two_paths
         m.d.comb += self.y.eq(paths(m, significands, exponents, subtract, not_finite, is_nan))
         return m
 
@@ -54,7 +59,6 @@ class FloatAdder(Repeatable):
         is_nan: Value,
     ) -> Value:
         """Align and add, then normalise and round. The sum between them is few bits to hold."""
-        assert self.enable is not None
         a, b = significands.values()
         gap, a_leads = distance(m, "gap", *exponents)
         # Below each significand: a guard bit, a rounding bit and a sticky bit.

@@ -1,6 +1,5 @@
 """IEEE floats: taking them apart, and rounding to them."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,13 +73,17 @@ def normalise(
     return normal, named(m, "field", Mux(is_normal, (exponent - zeros)[: len(exponent)], 0))
 
 
+def enable_port(registered: bool) -> dict[str, wiring.Member]:
+    return {"enable": In(1)} if registered else {}
+
+
 class FloatRounder(wiring.Component):
     """Normalises a magnitude and rounds it to the nearest float. Zero is always +0.
 
     Ties go to even unless `ties_away`. `exponent` is the biased exponent of the magnitude's top
     bit, within `exponents`. Logic for subnormal and infinite results is built only where that range
-    allows them. A `normalised` magnitude has its top bit set wherever the result is normal. With
-    `enable`, a register follows the normalisation.
+    allows them. A `normalised` magnitude has its top bit set wherever the result is normal. If
+    `registered`, a register with the port `enable` follows the normalisation.
     """
 
     def __init__(
@@ -91,13 +94,13 @@ class FloatRounder(wiring.Component):
         *,
         normalised: bool = False,
         ties_away: bool = False,
-        enable: Value | None = None,
+        registered: bool = False,
     ) -> None:
         self.result, (self.lowest, self.highest) = result, exponents
-        self.subnormals, self.normalised, self.enable = self.lowest < width, normalised, enable
-        self.ties_away = ties_away
+        self.subnormals, self.normalised = self.lowest < width, normalised
+        self.ties_away, self.registered = ties_away, registered
         self.layout = unrounded(width, exponents)
-        super().__init__({"x": In(self.layout), "y": Out(result.bits)})
+        super().__init__({**enable_port(registered), "x": In(self.layout), "y": Out(result.bits)})
 
     def elaborate(self, platform: Any) -> Module:
         m, x, f = Module(), self.x, self.result.fraction_bits
@@ -124,7 +127,7 @@ class FloatRounder(wiring.Component):
         return m
 
     def _held(self, m: Module, name: str, value: Value) -> Value:
-        return value if self.enable is None else register(m, value, self.enable, f"{name}_s1")
+        return register(m, value, self.enable, f"{name}_s1") if self.registered else value
 
     def _normal(self, m: Module) -> tuple[Value, Value]:
         """The result's significand above a guard bit and a sticky bit, and its exponent field."""
@@ -158,13 +161,6 @@ def unrounded(width: int, exponents: tuple[int, int]) -> data.StructLayout:
     return data.StructLayout(
         {"magnitude": width, "exponent": exponent, "negative": 1, "infinite": 1, "nan": 1}
     )
-
-
-def enable_key(enable: Value | None) -> Hashable:
-    """What `enable` adds to a Repeatable's key. A part that reads an outside signal has no twin."""
-    if enable is None:
-        return None
-    return enable.value if isinstance(enable, Const) else object()
 
 
 def round_float(

@@ -18,9 +18,6 @@ from blockspike.hdl.linear.operands import element_fields, scale_fields
 from blockspike.hdl.linear.scales import SumEncoder, has_special, scale_product
 from blockspike.hdl.streams import Pipeline, beats, delay, lanes
 
-#: Turns one column's result of `Array` into an FP32 term.
-sum_encoder = SumEncoder
-
 
 class Dot(wiring.Component):
     """Sums the dot products of block pairs in FP32, over each run that ends with `last`.

@@ -8,7 +8,7 @@ from blockspike.golden.formats import Format
 from blockspike.golden.linear.operands import OperandSpec
 from blockspike.golden.scales import Scale
 from blockspike.hdl.arith.bits import named
-from blockspike.hdl.arith.floats import FloatRounder, enable_key, round_float
+from blockspike.hdl.arith.floats import FloatRounder, enable_port, round_float
 from blockspike.hdl.arith.heap import BitHeap
 from blockspike.hdl.arith.timeline import Plane, Timeline
 from blockspike.hdl.linear.operands import Operand
@@ -48,11 +48,12 @@ def has_special(fmt: Format, codes: Value) -> Value:
 class SumEncoder(Repeatable):
     """A block's integer sum times its product of scales, rounded once to FP32; or NaN.
 
-    `exponent` is that product as `array` gives it. With `enable` it takes one cycle.
+    `exponent` is that product as `array` gives it. If `registered`, it takes one cycle in which the
+    port `enable` is high.
     """
 
-    def __init__(self, spec: OperandSpec, terms: int, enable: Value | None = None) -> None:
-        self.spec, self.enable = spec, enable
+    def __init__(self, spec: OperandSpec, terms: int, *, registered: bool = False) -> None:
+        self.spec, self.registered = spec, registered
         self.width = (
             terms * max(map(abs, spec.product_range())) * spec.largest_factor
         ).bit_length()
@@ -60,8 +61,9 @@ class SumEncoder(Repeatable):
         #: The least and greatest FP32 exponent field of the magnitude's top bit.
         self.exponents = (offset, offset + spec.a.nan_exponent + spec.b.nan_exponent)
         super().__init__(
-            (spec.a, spec.b, terms, enable_key(enable)),
+            (spec.a, spec.b, terms, registered),
             {
+                **enable_port(registered),
                 "integer": In(signed(spec.sum_bits(terms))),
                 "exponent": In(spec.scale_product_bits),
                 "nan": In(1),
@@ -77,11 +79,15 @@ class SumEncoder(Repeatable):
     def build(self) -> Module:
         m, bits = Module(), self.spec.factor_bits
         # The register goes after the longer of the multiplier and the normaliser.
-        early, late = (self.enable, None) if bits else (None, self.enable)
+        rounder = FloatRounder(
+            FP32, self.width, self.exponents, registered=self.registered and not bits
+        )
+        if rounder.registered:
+            m.d.comb += rounder.enable.eq(self.enable)
         y = round_float(
             m,
-            FloatRounder(FP32, self.width, self.exponents, enable=late),
-            early,
+            rounder,
+            self.enable if self.registered and bits else None,
             magnitude=self._scaled(m, self.exponent[:bits]) if bits else abs(self.integer),
             exponent=self.exponent[bits:] + self.exponents[0],
             negative=self.integer[-1],
