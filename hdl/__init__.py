@@ -13,7 +13,10 @@ __getattr__, __all__ = lazy_names(
         "hdl.linear.dot_core": "DotCore DotCoreSpec",
         "hdl.linear.dot": "Dot DotSpec",
         "hdl.linear.array": "Array ArraySpec",
+        "hdl.baselines.pes": "OliveDecoder OliveDecoderSpec OliveMac OliveMacSpec OltronMac "
+        "OltronMacSpec",
         "hdl.nonlinear.nonlinear": "Nonlinear NonlinearSpec",
+        "hdl.vector.vector": "Vector VectorSpec",
         "hdl.accelerator.accelerator": "Accelerator AcceleratorSpec",
         "hdl.ttfs.neuron": "TtfsNeuron NeuronSpec",
         "hdl.ttfs.layer": "TtfsLayer LayerSpec",

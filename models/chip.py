@@ -148,7 +148,7 @@ class ChipModel:
             machine.add_products(scores, self._encoded(q[:, first:seen]), _part(keys, slice(seen)))
             shares = self._shares(scores.reshape(heads, -1, seen))
             for index, column in enumerate(range(0, size, block)):
-                scaled = vector._times(self._spec.vector, shares, scales[:seen, index])
+                scaled = vector.times(self._spec.vector, shares, scales[:seen, index])
                 inputs, columns = (
                     self._encoded(scaled, "probabilities"),
                     slice(column, column + block),

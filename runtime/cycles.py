@@ -13,6 +13,7 @@ from blockspike.support.errors import InputError
 
 #: Cycles from a read's address to its first data, and from a write's last data to its response.
 DEFAULT_LATENCY = 100
+_MOST_LATENCY = 10_000
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,11 @@ class Cost:
         return self.macs / (self.cycles * spec.rows * spec.columns)
 
 
+def check_latency(latency: int) -> None:
+    if not 1 <= latency <= _MOST_LATENCY:
+        raise InputError(f"the latency must be from 1 to {_MOST_LATENCY} cycles, not {latency}")
+
+
 def chain_cost(
     spec: AcceleratorSpec, rows: int, layers: Sequence[LayerShape], latency: int = DEFAULT_LATENCY
 ) -> Cost:
@@ -76,9 +82,13 @@ def program_cost(
         free[engine] = max(free[engine], ready + latency + 10) + found.busy
         finished.append(free[engine] + found.tail + latency)
         counts.update(found.counts)
+    return cost_of(spec, max(finished), counts)
+
+
+def cost_of(spec: AcceleratorSpec, cycles: float, counts: Counter[str]) -> Cost:
     buffer_bits = sum(
         buffer.width * (counts[f"{name} reads"] + counts[f"{name} writes"])
         for name, buffer in spec.buffers.items()
     )
     offchip_bits = (counts["beats_in"] + counts["beats_out"]) * spec.bus_bits
-    return Cost(round(max(finished)), 0, offchip_bits, buffer_bits, counts)
+    return Cost(round(cycles), 0, offchip_bits, buffer_bits, counts)

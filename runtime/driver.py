@@ -148,11 +148,10 @@ def _bias(layer: Layer, shape: LayerShape) -> NDArray[np.float32]:
     given = real_array(layer.bias)
     if given.shape != (shape.outputs,):
         raise InputError(f"the bias must have {shape.outputs} values, not shape {given.shape}")
-    with np.errstate(over="ignore"):
-        bias = given.astype(np.float32)
-    if (bias == np.inf if layer.function == SOFTMAX.name else np.isinf(bias)).any():
-        raise InputError("a bias is beyond FP32's range; only softmax takes -inf, as a mask")
-    return bias
+    if layer.function == SOFTMAX.name:  # a mask, which the chip must not take for an overflow
+        given = np.maximum(given, np.finfo(np.float32).min)
+    with np.errstate(over="ignore"):  # the chip reports an infinite sum
+        return given.astype(np.float32)
 
 
 def _float_rows(memory: Octets, rows: Rows, count: int, width: int) -> NDArray[np.float32]:

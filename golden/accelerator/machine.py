@@ -49,9 +49,12 @@ class Stop(Exception):
     """Ends a program with the fault that is its argument."""
 
 
-def run(spec: AcceleratorSpec, job: Job) -> Outcome:
-    """After a fault, the chip may have written any part of what its program would write."""
-    machine = _Machine(layout_of(spec), job)
+def run(spec: AcceleratorSpec, job: Job, broken: range = range(0)) -> Outcome:
+    """The memory answers with an error at the `broken` addresses.
+
+    After a fault, what the chip leaves in the writable part of its window is undefined.
+    """
+    machine = _Machine(layout_of(spec), job, broken)
     try:
         for instruction in machine.program():
             machine.execute(instruction)
@@ -61,7 +64,8 @@ def run(spec: AcceleratorSpec, job: Job) -> Outcome:
 
 
 class _Machine:
-    def __init__(self, layout: Layout, job: Job) -> None:
+    def __init__(self, layout: Layout, job: Job, broken: range) -> None:
+        self.broken = broken
         self.layout, self.spec, self.job, self.index = layout, layout.spec, job, 0
 
     def program(self) -> Iterator[Instruction]:
@@ -90,6 +94,8 @@ class _Machine:
         """Shaped outer x inner x size."""
         if access.address < lowest or access.end > len(self.job.memory):
             raise Stop(Fault.OUT_OF_BOUNDS)
+        if self.broken and access.address < self.broken.stop and self.broken.start < access.end:
+            raise Stop(Fault.BUS_ERROR)
         shape = (access.outer, access.inner, access.size)
         strides = (access.outer_stride, access.inner_stride, 1)
         return np.ndarray(shape, np.uint8, self.job.memory, access.address, strides)
@@ -172,16 +178,9 @@ def _matrix(fmt: Format, codes: NDArray[Any], scales: NDArray[Any], rows: int) -
 
 
 def add_products(sums: NDArray[np.float32], a: BlockTensor, b: BlockTensor) -> None:
-    """sums += a @ b.T. A sum that began infinite, as a mask does, has not overflowed."""
-    infinite = np.isinf(sums)
-    if infinite.any():
-        given = sums.copy()
-        accumulate_products(given, a, b)
-        sums[infinite] = np.nan
-    if accumulate_products(sums, a, b):
+    """sums += a @ b.T. No sum may be infinite, at its start or on the way."""
+    if np.isinf(sums).any() or accumulate_products(sums, a, b):
         raise Stop(Fault.FP32_OVERFLOW)
-    if infinite.any():
-        sums[:] = given
 
 
 def to_halves(sums: NDArray[Any], *, scores: bool = False) -> NDArray[np.float16]:

@@ -73,3 +73,8 @@ def register_writes(**values: int) -> list[tuple[int, int]]:
         for name, value in values.items()
         for index, offset in enumerate(REGISTERS[name].words)
     ]
+
+
+def start_writes(base: int, pointers: dict[str, int]) -> list[tuple[int, int]]:
+    """Those that start a job, given its `registers()`, and end it with an interrupt."""
+    return register_writes(base=base, **pointers, interrupt_enable=1, control=START)

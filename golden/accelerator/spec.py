@@ -57,7 +57,6 @@ class AcceleratorSpec(ArraySpec):
         None, "How scales are chosen [default: the format's own].", kind=str, choices=SCALE_RULES
     )
     rotate: bool = option(False, "Rotate each block of both operands before rounding.")
-    weights_block: int | None = option(None, "Weights that share a scale.", kind=int)
     bus_bits: int = option(256, "Width of the AXI4 master's data.", choices=BUS_BITS)
     input_blocks: int = option(2048, "Input buffer, in blocks.", limits=(2, 1 << 20))
     weight_tiles: int | None = option(
@@ -100,12 +99,11 @@ class AcceleratorSpec(ArraySpec):
 
     @cached_property
     def activations(self) -> Format:
-        return Format.parse(self.a, block_size=self.rows, rotate=self.rotate)
+        return Format.parse(self.a, rotate=self.rotate)
 
     @cached_property
     def weights(self) -> Format:
-        size = self.weights_block or self.rows
-        return Format.parse(self.b, block_size=size).weights_for(self.activations)
+        return self.b.weights_for(self.activations)
 
     @property
     def breadth(self) -> int:
@@ -157,20 +155,31 @@ class AcceleratorSpec(ArraySpec):
         found = {"activations": self.activations}
         found["probabilities"] = Format.parse(self.activations, rotate=False)
         if not self.b.scale.two_level:
-            bits = min(self.b.scale.mantissa_bits, _ENCODED_SCALE_BITS)
-            cached = replace(self.b, scale=replace(self.b.scale, mantissa_bits=bits))
+            cached = self.b
+            if cached.scale.mantissa_bits > _ENCODED_SCALE_BITS:
+                cached = cached.with_scale_mantissa(_ENCODED_SCALE_BITS)
             found["keys"] = Format.parse(cached, block_size=self.rows, rotate=self.rotate)
             found["values"] = Format.parse(found["keys"], rotate=False)
         return found
 
     def encoder(self, fmt: Format) -> EncoderSpec:
-        return EncoderSpec(
+        """It takes the vector unit's beats."""
+        rule = fmt.activation_rule(self.scale_rule)
+        plain = EncoderSpec(
             format=fmt.name,
             input_type="fp32",
-            exponent_bits=fmt.exponent_bits,
+            exponent_bits=None if fmt.scale.two_level else fmt.exponent_bits,  # type: ignore[arg-type]
             lanes=self.rows,
+            width=self.lanes,
             rounding=self.rounding,
-            stages=3,
+            scale_rule=rule,
+            rotate=fmt.rotated,
+        )
+        is_simple = rule == "floor" and not (fmt.scale.mantissa_bits or fmt.rotated)
+        return (
+            plain
+            if is_simple and self.lanes < self.rows
+            else replace(plain, stages=plain.most_stages)
         )
 
     @cached_property
@@ -202,7 +211,7 @@ class AcceleratorSpec(ArraySpec):
     @property
     def latency(self) -> int:
         """From the write that starts a program to the first read of it."""
-        return 3
+        return 5
 
     @property
     def full_rate(self) -> bool:

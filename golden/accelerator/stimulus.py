@@ -1,166 +1,186 @@
-"""Commands that take the accelerator through every path, good and bad."""
+"""Programs that verify the accelerator: random ones that work, and one for each way to fail."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from blockspike.golden.accelerator.commands import (
-    FUNCTIONS,
-    LARGEST_SIZE,
-    Command,
-    Destination,
-    Header,
-    Opcode,
+from blockspike.golden.accelerator.accesses import Access, accesses
+from blockspike.golden.accelerator.drafts import Drafts
+from blockspike.golden.accelerator.instructions import (
+    RECORD_BYTES,
+    Fault,
+    Floats,
+    Instruction,
+    Output,
+    Product,
+    Record,
+    RowOperation,
     Start,
-    Status,
-    function_codes,
-    refusal,
+    Sums,
+    Weights,
+    function_code,
+    outputs,
 )
-from blockspike.golden.accelerator.machine import model
-from blockspike.golden.accelerator.packets import (
-    Packet,
-    as_beats,
-    as_packets,
-    command_packet,
-    header_beat,
-    read_header,
-)
-from blockspike.golden.accelerator.spec import AcceleratorSpec
-from blockspike.golden.tensor import quantize
-from blockspike.golden.traffic import Traffic
+from blockspike.golden.accelerator.layout import Octets, layout_of
+from blockspike.golden.accelerator.machine import Outcome, run
+from blockspike.golden.accelerator.program import Job, encode, link, place
+from blockspike.golden.accelerator.spec import ADDRESS_BITS, AcceleratorSpec
+from blockspike.golden.nonlinear.functions import SOFTMAX
+from blockspike.golden.vector.spec import REDUCTIONS, Operation
 
-# A fault in a low bit of the nonlinear unit's multiplier moves one result in some hundreds.
-_FUNCTION_VALUES, _MOST_REPEATS = 768, 24
+_PAGE = 4096
+_OPERATIONS = [operation for operation in Operation if operation not in REDUCTIONS.values()]
 
 
-class _Writer:
-    """Fills headers with random data, and shrinks them until they fit the buffers."""
-
-    def __init__(self, spec: AcceleratorSpec, rng: np.random.Generator) -> None:
-        self.spec, self.rng = spec, rng
-        self.loaded = min(spec.input_blocks, 12)
-
-    def load(self, source: int, count: int, scale: float = 1) -> Packet:
-        values = self.rng.standard_normal((count, self.spec.rows), np.float32) * np.float32(scale)
-        header = Header(Opcode.LOAD, rows=count, depth=1, source=source)
-        return command_packet(self.spec, Command(header, values))
-
-    def read(self) -> Packet:
-        return header_beat(self.spec, Header(Opcode.READ, rows=1, depth=self.loaded))
-
-    def fitted(self, rows: int, depth: int, width: int, **fields: int) -> Header:
-        spec = self.spec
-        depth = min(depth, self.loaded)
-        width = min(width, spec.output_words * spec.columns, self.loaded * spec.rows)
-        if FUNCTIONS[fields.get("function", 0)] == "softmax":
-            width = min(width, spec.max_row)
-        header = Header(Opcode.MULTIPLY, rows=1, depth=depth, width=width, **fields)
-        span = max(depth, header.result_blocks(spec))
-        rows = min(rows, self.loaded // span, spec.output_words // header.groups(spec))
-        source, target = (int(self.rng.integers(self.loaded - rows * span + 1)) for _ in range(2))
-        return replace(header, rows=rows, source=source, target=target)
-
-    def multiply(self, header: Header, bias: Any = None) -> Packet:
-        spec, rng = self.spec, self.rng
-        height = header.groups(spec) * spec.columns
-        weights = quantize(
-            rng.standard_normal((height, header.depth * spec.rows)) / 3, spec.weights
-        )
-        biases = rng.standard_normal(height, np.float32)
-        if bias is not None:
-            biases[: np.size(bias)] = bias
-        command = Command(header, None, weights, biases if header.start == Start.BIAS else None)
-        return command_packet(spec, command)
+@dataclass(frozen=True, eq=False)
+class Case:
+    name: str
+    job: Job
+    #: Addresses at which the memory answers with an error.
+    broken: range = range(0)
+    instructions: tuple[Instruction, ...] = ()
 
 
-def _packets(spec: AcceleratorSpec, rng: np.random.Generator) -> Iterator[Packet]:
-    write, columns = _Writer(spec, rng), spec.columns
-    yield header_beat(spec, Header(opcode=0))
-    yield write.load(0, write.loaded)
-    yield write.read()
-    yield write.multiply(write.fitted(1, 1, 1))
-    yield write.multiply(write.fitted(1, 6, 2 * columns, start=Start.BIAS))
-    yield write.multiply(write.fitted(6, 2, 2 * columns + 1, visible=2))
-    held = write.fitted(2, 2, columns + 1, destination=Destination.HOLD)
-    resumed = replace(held, start=Start.HELD, destination=Destination.HOST)
-    yield write.multiply(held)
-    yield write.load(0, 1)
-    yield write.multiply(resumed)
-    yield write.multiply(resumed)  # nothing is held any more
-    yield write.multiply(held)
-    yield write.multiply(replace(resumed, width=resumed.width + 1))
-    for code in (0, *function_codes(spec)):
-        visible = columns - 1 if FUNCTIONS[code] == "softmax" else 0
-        yield write.multiply(write.fitted(3, 1, 3 * columns - 1, function=code, visible=visible))
-        kept = write.fitted(
-            2, 1, spec.rows + 1, function=code, destination=Destination.INPUT_BUFFER
-        )
-        spread = write.fitted(2, 1, 24, function=code, start=Start.BIAS)
-        yield write.multiply(spread, np.linspace(-15, 3, spread.width))  # down to FP16 subnormals
-        yield write.multiply(kept)
-        yield write.read()
-    plenty = write.fitted(write.loaded, 1, 32, function=function_codes(spec)[0])
-    repeats = -(-_FUNCTION_VALUES // (plenty.rows * plenty.width))
-    for _ in range(min(repeats, _MOST_REPEATS)):
-        yield write.multiply(plenty)
-    yield from _faults(spec, write)
+class Result(NamedTuple):
+    outcome: Outcome
+    #: After a fault, only the part that may not be written is defined.
+    memory: Octets
 
 
-def _faults(spec: AcceleratorSpec, write: _Writer) -> Iterator[Packet]:
-    """Each is followed, sooner or later, by a command that must work."""
-    good = write.fitted(2, 2, spec.columns, start=Start.BIAS)
-    code = function_codes(spec)[0]
-    changes: list[dict[str, Any]] = [
-        {"opcode": 9},
-        {"rows": 0},
-        {"depth": 0},
-        {"width": 0},
-        {"function": 7},
-        {"start": 3},
-        {"destination": 3},
-        {"source": spec.input_blocks - good.rows * good.depth + 1},
-        {"rows": LARGEST_SIZE, "depth": LARGEST_SIZE},
-        {"target": spec.input_blocks - good.rows + 1, "destination": Destination.INPUT_BUFFER},
-        {"width": min(spec.output_words // good.rows * spec.columns + 1, LARGEST_SIZE)},
-        {"width": spec.max_row + 1, "function": code},
+def model(spec: AcceleratorSpec, cases: list[Case]) -> list[Result]:
+    jobs = [replace(case.job, memory=case.job.memory.copy()) for case in cases]
+    pairs = zip(cases, jobs, strict=True)
+    return [Result(run(spec, job, case.broken), job.memory) for case, job in pairs]
+
+
+def _case(name: str, drafts: Drafts, instructions: list[Instruction]) -> Case:
+    job = drafts.window.job(link(drafts.spec, instructions))
+    return Case(name, job, instructions=tuple(instructions))
+
+
+def random_case(
+    spec: AcceleratorSpec, rng: np.random.Generator, count: int, scale: int = 1
+) -> Case:
+    """A program without a fault, some of whose instructions use others' results."""
+    drafts, instructions = Drafts(spec, rng, scale), list[Instruction]()
+    makers = (drafts.product, drafts.row_operation, drafts.row_operation, drafts.attention)
+    while len(instructions) < count:
+        made = makers[rng.integers(len(makers))]()
+        instructions += made if isinstance(made, list) else [made]
+    return _case("random", drafts, instructions)
+
+
+def _every_kind(spec: AcceleratorSpec, rng: np.random.Generator) -> Case:
+    drafts, most = Drafts(spec, rng), min(spec.output_words, spec.input_items, 9)
+    made: list[Instruction] = [
+        drafts.product(weights_kind=Weights(k), start_kind=Start(k), result_kind=Sums(k))
+        for k in range(3)
     ]
-    for change in changes:
-        if refusal(spec, replace(good, **change), None):
-            yield np.concatenate([header_beat(spec, replace(good, **change)), write.read()])
-    for whole in (write.multiply(good), write.load(0, 2)):
-        yield from (whole[:1], whole[:-1], np.concatenate([whole, whole[-2:]]))
-    yield np.concatenate([write.read()] * 2)
-    for bias in (1e5, np.inf, np.nan):
-        header = write.fitted(2, 2, spec.columns, start=Start.BIAS, function=code)
-        yield write.multiply(header, bias)
-    yield write.multiply(replace(good, destination=Destination.INPUT_BUFFER, target=0), 1e30)
-    yield write.load(write.loaded - 1, 1, scale=1e30)
-    yield write.read()
-    yield write.multiply(write.fitted(write.loaded, 1, 1))
-    yield write.load(spec.input_blocks - 1, 1)
-    yield write.multiply(
-        Header(Opcode.MULTIPLY, rows=1, depth=1, width=1, source=spec.input_blocks - 1)
-    )
+    made += [
+        drafts.product(rows=1, depth=min(3, spec.input_items), width=2 * spec.breadth + 1),
+        drafts.product(rows=most, depth=min(spec.input_items // most, 3), start_kind=Start.ROWS),
+        drafts.product(rows=1, width=spec.breadth, result_kind=Sums.FP32, straddles=_PAGE),
+        *(drafts.row_operation(operation=operation) for operation in _OPERATIONS),
+        *(drafts.row_operation(result_kind=kind) for kind in outputs(spec)),
+        *(drafts.row_operation(function=1 + k) for k in range(len(spec.nonlinear.functions))),
+        *(drafts.row_operation(x_kind=Floats(k), y_kind=Floats(k)) for k in (1, 2, 3)),
+        drafts.row_operation(y_kind=Floats.NONE, width=spec.lanes + 1, function=0),
+        *drafts.attention(),
+    ]
+    return _case("every kind of instruction", drafts, made)
 
 
-def stimulus(spec: AcceleratorSpec, rng: np.random.Generator) -> Traffic:
-    return {"s_axis": as_beats(_packets(spec, rng))}
+def _faults(spec: AcceleratorSpec, rng: np.random.Generator) -> Iterator[Case]:
+    """The fourth instruction fails, while the other engine is at work."""
+    small: dict[str, Any] = {"rows": 1, "width": 2}
+    plain: dict[str, Any] = {
+        **small,
+        "function": 0,
+        "operation": Operation.ADD,
+        "x_kind": Floats.FP32,
+        "y_kind": Floats.NONE,
+    }
+
+    def case(name: str, make: Any, change: Any = None, broken: str = "") -> Case:
+        drafts = Drafts(spec, rng)
+        others = [drafts.product(**small, depth=1), drafts.row_operation(**plain)]
+        others.append(drafts.row_operation(**plain))
+        good = make(drafts)
+        # On the widest bus, the next record would share the broken one's beat.
+        later = [drafts.row_operation(**plain)] * (broken != "record")
+        program = link(spec, [*others, good, *later])
+        job = drafts.window.job(program)
+        changes = change(job) if callable(change) else change or {}
+        bad = changes if isinstance(changes, Record) else replace(program[4], **changes)
+        place(job.memory, job.program + 4 * RECORD_BYTES, encode([bad]))
+        record = {"record": Access(job.program + 4 * RECORD_BYTES, RECORD_BYTES)}
+        at = (accesses(layout_of(spec), good) | record)[broken].address if broken else 0
+        return Case(name, job, range(at, at + bool(broken)))
+
+    def product(**fields: Any) -> Any:
+        return lambda drafts: drafts.product(**small | {"depth": 1} | fields)
+
+    def row(**fields: Any) -> Any:
+        return lambda drafts: drafts.row_operation(**plain | fields)
+
+    yield case("another engine's opcode", product(), RowOperation(**plain))
+    yield case("no rows", product(), {"rows": 0})
+    yield case("unknown kind", product(), {"start_kind": 3})
+    yield case("unknown operation", row(), {"operation": 5})
+    yield case("a link backwards", row(), {"next": 2})
+    yield case("a wait for itself", product(), {"after_matrix": 4})
+    yield case("too many rows", product(), {"rows": spec.output_words + 1})
+    yield case("too deep", product(), {"rows": 2, "depth": min(spec.input_items // 2 + 1, 65535)})
+    yield case("a read past the end", product(), lambda job: {"weights": len(job.memory) - 1})
+    yield case("an address that would wrap", row(), {"x": (1 << ADDRESS_BITS) - 2})
+    yield case("a write past the end", row(result_kind=0), lambda j: {"result": len(j.memory) - 7})
+    yield case("a write to what is read-only", product(), lambda job: {"result": job.writable - 1})
+    for operand in ("weights", "result", "record"):
+        yield case(f"a bus error on the {operand}", product(), broken=operand)
+    yield case("a bus error on x", row(), broken="x")
+    yield case("infinite sum", product(start_kind=Start.BIAS, start_with=np.inf))
+    yield case("sum beyond FP16", product(start_kind=1, result_kind=Sums.FP16, start_with=-1e9))
+    yield case("result beyond FP32", row(operation=Operation.MULTIPLY, y_kind=1, size=1e30))
+    yield case("operand beyond FP16", row(function=1, size=1e9, width=min(8, spec.max_row)))
+    if spec.activations.exponent_bits < 8:
+        yield case("block beyond its scale", row(result_kind=Output.ACTIVATIONS, size=1e20))
+    if spec.nonlinear.has_softmax:
+        softmax = row(function=function_code(spec, SOFTMAX.name), width=1)
+        yield case("too long a row", softmax, {"width": spec.max_row + 1})
 
 
-def corners(spec: AcceleratorSpec, inputs: Traffic) -> dict[str, Any]:
-    headers = map(read_header, as_packets(inputs["s_axis"]))
-    statuses = [Status(int(p[-1, 0])) for p in as_packets(model(spec, inputs)["m_axis"])]
-    pairs = zip(headers, statuses, strict=True)
-    ran = [header for header, status in pairs if header.opcode == Opcode.MULTIPLY and not status]
-    flags = [flag for flag in Status if flag != Status.BLOCK_OVERFLOW or spec.a.exponent_bits < 8]
-    return {
-        **{str(flag.name): any(flag in status for status in statuses) for flag in flags},
-        **{f"start {s.name}": any(h.start == s for h in ran) for s in Start},
-        **{f"to {d.name}": any(h.destination == d for h in ran) for d in Destination},
-        **{str(FUNCTIONS[c]): any(h.function == c for h in ran) for c in function_codes(spec)},
-        "ragged width": any(h.width % spec.columns for h in ran),
-        "one row, several blocks": any(h.rows == 1 and h.depth > 1 for h in ran),
-        "mask": any(h.visible for h in ran),
+def stimulus(spec: AcceleratorSpec, rng: np.random.Generator) -> list[Case]:
+    """It begins with the empty program, and ends with one that must work after all the faults."""
+    empty = _case("empty", Drafts(spec, rng), [])
+    return [empty, _every_kind(spec, rng), *_faults(spec, rng), random_case(spec, rng, 6)]
+
+
+def corners(spec: AcceleratorSpec, cases: list[Case]) -> dict[str, Any]:
+    faults = {result.outcome.fault for result in model(spec, cases)}
+    ran = [instruction for case in cases for instruction in case.instructions]
+    products = [p for p in ran if isinstance(p, Product)]
+    rows = [r for r in ran if isinstance(r, RowOperation)]
+    found = {f.name: f in faults for f in Fault}
+    if spec.activations.exponent_bits == 8:
+        del found[Fault.BLOCK_OVERFLOW.name]
+    kinds: list[Any] = [
+        (products, "weights_kind", Weights),
+        (products, "start_kind", Start),
+        (products, "result_kind", Sums),
+        (rows, "operation", _OPERATIONS),
+        (rows, "result_kind", outputs(spec)),
+        (rows, "y_kind", Floats),
+    ]
+    for among, field, values in kinds:
+        used = {getattr(instruction, field) for instruction in among}
+        found |= {f"{field} {value.name}": value in used for value in values}
+    for code, function in enumerate(spec.nonlinear.functions, 1):
+        found[function.name] = any(r.function == code for r in rows)
+    return found | {
+        "ragged width": any(p.width % spec.breadth for p in products) or spec.breadth == 1,
+        "one row, several items": any(p.rows == 1 and p.depth > 1 for p in products),
+        "a write across 4 KB": any(p.result % _PAGE + 4 * p.width > _PAGE for p in products),
+        "mask": any(r.visible for r in rows) or not spec.nonlinear.has_softmax,
     }

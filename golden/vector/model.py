@@ -32,7 +32,7 @@ def evaluate(
     if overflow.any():
         given = np.isfinite(x) & np.isfinite(y)
         if total is not None:
-            given &= given.all(axis=-1, keepdims=True)
+            given &= np.isfinite(x).all(axis=-1, keepdims=True)
         overflow &= by_beat(spec, given).all(axis=-1)
     return results, overflow
 
@@ -52,11 +52,11 @@ def apply(
         x, y = (_factor(spec, v) for v in (x, np.broadcast_to(y, x.shape)))
         first, second, cosine, sine = x[..., ::2], x[..., 1::2], y[..., ::2], y[..., 1::2]
         results = np.empty(x.shape, np.float32)
-        results[..., ::2] = _times(spec, first, cosine) - _times(spec, second, sine)
-        results[..., 1::2] = _times(spec, second, cosine) + _times(spec, first, sine)
+        results[..., ::2] = times(spec, first, cosine) - times(spec, second, sine)
+        results[..., 1::2] = times(spec, second, cosine) + times(spec, first, sine)
     else:
         gain = _inverse_root(total) if operation == Operation.NORMALISE else _factor(spec, scalar)
-        results = _times(spec, _times(spec, _factor(spec, x), gain), _factor(spec, y))
+        results = times(spec, times(spec, _factor(spec, x), gain), _factor(spec, y))
     results += np.float32(0)  # the hardware has no -0
     return results
 
@@ -65,7 +65,7 @@ def apply(
 def reduce_rows(spec: VectorSpec, operation: Operation, x: Singles, scalar: float) -> Singles:
     """Each lane sums its even and its odd beats apart, in order; a tree then joins them all."""
     x, given = _factor(spec, x), _factor(spec, scalar)
-    terms = _times(spec, x, x if operation == Operation.SQUARES else given)
+    terms = times(spec, x, x if operation == Operation.SQUARES else given)
     if operation == Operation.SQUARES:
         terms[..., :1] += given
     sums = np.zeros((*x.shape[:-1], 2 * spec.lanes), np.float32)
@@ -83,7 +83,7 @@ def _factor(spec: VectorSpec, values: Any) -> Singles:
     return _narrowed(spec, singles, np.abs(singles))
 
 
-def _times(spec: VectorSpec, a: Singles, b: Singles) -> Singles:
+def times(spec: VectorSpec, a: Singles, b: Singles) -> Singles:
     exact = a * b if 2 * spec.precision <= 24 else a.astype(np.float64) * b
     return _narrowed(spec, exact.astype(np.float32, copy=False), np.abs(exact))
 

@@ -1,1 +1,1 @@
-"""The whole of BBAL: buffers, array, FP units, nonlinear unit and control."""
+"""The whole of BBAL as a chip: two engines, their buffers, a bus master and registers."""

@@ -1,0 +1,180 @@
+"""Reads runs of bytes ahead of their use, and cuts them into words of any width."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+from amaranth import Cat, Const, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from blockspike.golden.accelerator.instructions import INDEX_BITS, Fault
+from blockspike.golden.accelerator.layout import whole
+from blockspike.golden.accelerator.spec import BURST_BEATS, Buffer
+from blockspike.hdl.accelerator.banks import BeatBuffer
+from blockspike.hdl.accelerator.parts import (
+    FAULT,
+    OFFSET_BITS,
+    assign,
+    hold,
+    log2,
+    moves,
+    new_stream,
+    report,
+    shift_down,
+    state,
+    update,
+)
+from blockspike.hdl.accelerator.read_port import read_link
+from blockspike.hdl.arith.bits import named
+from blockspike.hdl.streams import beats, register
+
+RUN = beats(address=OFFSET_BITS, size=32, index=INDEX_BITS)
+
+
+def cut_stream(bus_bits: int, sizes: Collection[int], tag: Any) -> Any:
+    """A word of `bits` bits. A run's `first` begins `skip` bytes into a beat."""
+    return beats(first=1, skip=log2(bus_bits // 8), last=1, bits=max(sizes).bit_length(), tag=tag)
+
+
+class Prefetcher(wiring.Component):
+    """Asks for each run in bursts, as soon as its buffer has room for them, so that it never holds
+    up the bus. After an error response it gives what came before, and is then `failed`.
+    """
+
+    def __init__(self, buffer: Buffer) -> None:
+        self.buffer = buffer
+        words = Out(stream.Signature(buffer.width))
+        ports = {"runs": In(RUN), "link": Out(read_link(buffer.width)), "failed": Out(1)}
+        super().__init__({**ports, "o": words})
+
+    def elaborate(self, platform: Any) -> Module:
+        m, run, request = Module(), self.runs.payload, self.link.request
+        low, short = log2(self.buffer.width // 8), log2(BURST_BEATS)
+        m.submodules.buffer = buffer = BeatBuffer(self.buffer)
+        wiring.connect(m, buffer.o, wiring.flipped(self.o))
+
+        active, room = Signal(), Signal(range(self.buffer.words + 1), init=self.buffer.words)
+        loads, asks = moves(m, "loads", self.runs), moves(m, "asks", request)
+        beat = state("beat", OFFSET_BITS - low)
+        last = register(m, (run.address + run.size - 1)[low:OFFSET_BITS], loads, "last_beat")
+        ends = named(m, "ends", beat[short:] == last[short:])
+        final = named(m, "final", Mux(ends, last[:short], BURST_BEATS - 1))
+        update(m, beat, (loads, run.address[low:]), (asks, Cat(Const(0, short), beat[short:] + 1)))
+        update(m, active, (self.runs.ready, self.runs.valid))
+        # A burst is charged a cycle late, which the test for room allows for.
+        charge = Signal(range(BURST_BEATS + 1))
+        m.d.sync += [
+            charge.eq(Mux(asks, (final - beat[:short])[:short] + 1, 0)),
+            room.eq(room - charge + moves(m, "frees", buffer.o)),
+        ]
+        index = register(m, run.index, loads, "index")
+        m.d.comb += [
+            request.valid.eq(active & (room >= charge + BURST_BEATS)),
+            *assign(request.payload, beat=beat, final=final, index=index),
+            self.runs.ready.eq(~active | asks & ends),
+        ]
+
+        response, poisoned = self.link.response, Signal()
+        update(m, poisoned, (response.valid & response.payload.error, 1))
+        m.d.comb += [
+            buffer.i.valid.eq(response.valid & ~response.payload.error & ~poisoned),
+            buffer.i.payload.eq(response.payload.data),
+            response.ready.eq(buffer.i.ready),
+            self.failed.eq(poisoned & buffer.empty),
+        ]
+        return m
+
+
+class Unpacker(wiring.Component):
+    """Gives one word for each cut, from wherever the last one ended. Bits above it are undefined.
+
+    The latest beats wait in a ring of registers. `starved` says that a cut is waiting for more.
+    """
+
+    def __init__(self, bus_bits: int, sizes: Collection[int], tag: Any) -> None:
+        self.bus_bits, self.widest, self.step = bus_bits, max(sizes), math.gcd(8, *sizes)
+        super().__init__(
+            {
+                "cuts": In(cut_stream(bus_bits, sizes, tag)),
+                "i": In(stream.Signature(bus_bits)),
+                "o": Out(beats(word=self.widest, tag=tag)),
+                "starved": Out(1),
+                "starved_tag": Out(tag),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m, bus = Module(), self.bus_bits
+        size = whole(self.widest + bus - self.step, bus)
+        plan = hold(m, "plan", self._plan(m, size))
+        head, tail = (Signal(range(size), name=name) for name in ("head", "tail"))
+        held, word = Signal(range(size + 1)), new_stream("cut_word", self.o.payload.shape())
+        enough = named(m, "enough", held >= plan.payload.needs)
+        cuts, fills = moves(m, "cuts_now", plan), moves(m, "fills", self.i)
+        ring = [register(m, self.i.payload, fills & (tail == k), f"ring{k}") for k in range(size)]
+        for place, bit in enumerate(head):
+            turned = ring[1 << place :] + ring[: 1 << place]
+            ring = [
+                named(m, f"turned{1 << place}_{k}", Mux(bit, after, before))
+                for k, (before, after) in enumerate(zip(ring, turned, strict=True))
+            ]
+        found = shift_down(m, "shifted", Cat(ring), plan.payload.start, self.step, self.widest)
+        m.d.comb += [
+            word.valid.eq(plan.valid & enough),
+            plan.ready.eq(word.ready & enough),
+            *assign(word.payload, word=found, tag=plan.payload.tag),
+            self.i.ready.eq((held != size) | (cuts & plan.payload.frees.any())),
+            self.starved.eq(plan.valid & ~enough),
+            self.starved_tag.eq(plan.payload.tag),
+        ]
+        onward = named(m, "onward", head + plan.payload.frees)
+        update(m, head, (cuts, Mux(onward >= size, onward - size, onward)))
+        update(m, tail, (fills, Mux(tail == size - 1, 0, tail + 1)))
+        kept = named(m, "kept", Mux(cuts, held - plan.payload.frees, held)[: len(held)])
+        m.d.sync += held.eq(kept + fills)
+        wiring.connect(m, hold(m, "out", word), wiring.flipped(self.o))
+        return m
+
+    def _plan(self, m: Module, size: int) -> Any:
+        """Where each word starts, and how many beats it needs and frees. No data is needed yet."""
+        cut, fine, low = self.cuts.payload, log2(self.step), log2(self.bus_bits // self.step)
+        counts = {"needs": range(size + 1), "frees": range(size + 1)}
+        fields = {"start": low, **counts, "tag": cut.tag.shape()}
+        planned, offset = new_stream("planned", data.StructLayout(fields)), state("offset", low)
+        start = named(m, "start", Mux(cut.first, Cat(Const(0, 3 - fine), cut.skip), offset))
+        end = named(m, "end", start + cut.bits[fine:])
+        needs = named(m, "needs", end[low:] + end[:low].any())
+        update(m, offset, (self.cuts.valid & self.cuts.ready, end))
+        m.d.comb += [
+            planned.valid.eq(self.cuts.valid),
+            self.cuts.ready.eq(planned.ready),
+            *assign(planned.payload, start=start, needs=needs, tag=cut.tag),
+            *assign(planned.payload, frees=Mux(cut.last, needs, end[low:])),
+        ]
+        return planned
+
+
+class Reader(wiring.Component):
+    """Fetches `runs` of memory, and gives the words that `cuts` describe, in the same order.
+
+    A cut's tag must have the `index` of its instruction, to which a bus error is put down.
+    """
+
+    def __init__(self, buffer: Buffer, sizes: Collection[int], tag: Any) -> None:
+        self._prefetcher, self._unpacker = Prefetcher(buffer), Unpacker(buffer.width, sizes, tag)
+        fetches, cuts = (part.signature.members for part in (self._prefetcher, self._unpacker))
+        ports = {name: fetches[name] for name in ("runs", "link")}
+        super().__init__({**ports, "cuts": cuts["cuts"], "o": cuts["o"], "fault": Out(FAULT)})
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.prefetcher = prefetcher = self._prefetcher
+        m.submodules.unpacker = unpacker = self._unpacker
+        wiring.connect(m, prefetcher.o, unpacker.i)
+        for part, names in ((prefetcher, ("runs", "link")), (unpacker, ("cuts", "o"))):
+            for name in names:
+                wiring.connect(m, wiring.flipped(getattr(self, name)), getattr(part, name))
+        lost = prefetcher.failed & unpacker.starved
+        report(m, self.fault, unpacker.starved_tag.index, {Fault.BUS_ERROR: lost})
+        return m
