@@ -27,6 +27,7 @@ COLUMNS = {
     for column in (
         Column("unit", "Unit"),
         Column("format", "Format"),
+        Column("recipe", "Recipe"),
         Column("settings", "Settings"),
         Column("module", "Module"),
         Column("instances", "Instances", ","),
@@ -36,6 +37,9 @@ COLUMNS = {
         Column("rise_percent", "Above float %", ".1f"),
         Column("rise_low_percent", "95% from", ".1f"),
         Column("rise_high_percent", "95% to", ".1f"),
+        Column("lane_um2", "um2 a lane", ",.0f"),
+        Column("encoder_lane_um2", "Encoder's part", ",.0f"),
+        Column("lane_pj", "pJ/op in all", ".3f"),
         Column("area_um2", "Area um2", ",.0f"),
         Column("abc_area_um2", "ABC's area um2", ",.0f"),
         Column("sram_um2", "SRAM um2", ",.0f"),
@@ -61,6 +65,7 @@ COLUMNS = {
         ),
         Column("ecp5_mhz", "ecp5 MHz", ".1f"),
         Column("pareto", "Pareto front for"),
+        Column("limit_percent", "Limit %", "g"),
         Column("score", "Score", ".4f"),
     )
 }

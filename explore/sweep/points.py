@@ -7,17 +7,13 @@ from dataclasses import dataclass
 from os.path import isfile
 from typing import Any
 
-from blockspike.golden.formats import Format
+from blockspike.explore.sweep.recipes import Recipe, split_list
 from blockspike.golden.spec import Option, Spec
 from blockspike.hdl.catalogue import find_unit
 from blockspike.hdl.unit import Unit
+from blockspike.support.cache import Record
 from blockspike.support.errors import InputError
 
-STANDARD_FORMATS = (
-    *("bbfp8_4", "bbfp6_3", "bbfp6_4", "bbfp6_5", "bbfp4_2", "bbfp4_3", "bbfp3_1", "bbfp3_2"),
-    *("bfp8", "bfp6", "bfp5", "bfp4", "mxint8", "mxfp6_e2m3", "mxfp6_e3m2", "mxfp4"),
-)
-STANDARD_UNITS = ("dot_core", "encoder", "mac", "int8_mac", "fp16_mac")
 MAX_POINTS = 10_000
 _TRUTHS = dict.fromkeys(("yes", "y", "true", "t", "on", "1"), True)
 _TRUTHS |= dict.fromkeys(("no", "n", "false", "f", "off", "0"), False)
@@ -27,29 +23,27 @@ _TRUTHS |= dict.fromkeys(("no", "n", "false", "f", "off", "0"), False)
 class Point:
     unit: str
     spec: Spec
-    #: The swept format; empty for a unit that has none.
-    format: str = ""
+    #: None for a unit that takes no swept format.
+    recipe: Recipe | None = None
     #: The other swept parameters, as in `rows=32 style=fused`.
     settings: str = ""
 
     def __str__(self) -> str:
-        return " ".join(filter(None, (self.unit, self.format, self.settings)))
+        return " ".join(filter(None, (self.unit, str(self.recipe or ""), self.settings)))
+
+    def labels(self) -> Record:
+        """The keys by which a record names its point."""
+        return _labels(self.unit, self.recipe, self.settings)
 
 
-def split_list(text: str) -> list[str]:
-    """Items between commas, semicolons or spaces. `BBFP(4, 2)` is one item."""
-    return re.findall(r"(?:\s*\([^)]*\)|[^,;\s])+", text)
-
-
-def parse_formats(names: Iterable[str]) -> list[Format]:
-    if not (formats := list(dict.fromkeys(map(Format.parse, names)))):
-        raise InputError("--formats is empty; give names such as bbfp4_2,bfp6")
-    return formats
+def _labels(unit: str, recipe: Recipe | None, settings: str) -> Record:
+    named = {"recipe": str(recipe), "rotate": recipe.rotate} if recipe else {}
+    return {"unit": unit, "format": recipe.weights if recipe else "", **named, "settings": settings}
 
 
 def plan_points(
-    formats: Sequence[Format], unit_names: Iterable[str], assignments: Iterable[str] = ()
-) -> tuple[list[Point], list[dict[str, str]]]:
+    recipes: Sequence[Recipe], unit_names: Iterable[str], assignments: Iterable[str] = ()
+) -> tuple[list[Point], list[Record]]:
     """Every combination, and apart from them those whose unit cannot take their format.
 
     An assignment is `NAME=V,V` for every unit that has the option, or `UNIT.NAME=V,V` for one.
@@ -57,14 +51,14 @@ def plan_points(
     units = {unit.name: unit for unit in map(find_unit, unit_names)}
     if not units:
         raise InputError("--units is empty; give names such as dot_core,encoder")
-    points: dict[tuple[str, Spec], Point] = {}
+    points: dict[tuple[Spec, Recipe | None], Point] = {}
     skipped = []
     for name, axes in _axes(units, assignments).items():
         for values in itertools.product(*axes.values()):
             made, refused = _over_formats(
-                units[name], formats, dict(zip(axes, values, strict=True))
+                units[name], recipes, dict(zip(axes, values, strict=True))
             )
-            points |= {(name, point.spec): point for point in made}
+            points |= {(point.spec, point.recipe): point for point in made}
             skipped += refused
             if len(points) > MAX_POINTS:
                 raise InputError(f"a sweep has at most {MAX_POINTS} points; give fewer values")
@@ -74,18 +68,16 @@ def plan_points(
 
 
 def _over_formats(
-    unit: Unit[Any], formats: Sequence[Format], chosen: Mapping[str, Any]
-) -> tuple[list[Point], list[dict[str, str]]]:
+    unit: Unit[Any], recipes: Sequence[Recipe], chosen: Mapping[str, Any]
+) -> tuple[list[Point], list[Record]]:
     settings = " ".join(f"{name}={value}" for name, value in sorted(chosen.items()))
     points, refused = [], []
-    for fmt in [fmt.name for fmt in formats] if unit.linear else [""]:
+    for recipe in recipes if unit.linear else [None]:
         try:
-            spec = unit.spec(**chosen, **({"format": fmt} if fmt else {}))
-            points.append(Point(unit.name, spec, fmt, settings))
+            spec = unit.spec(**{**(recipe.options(unit.name) if recipe else {}), **chosen})
+            points.append(Point(unit.name, spec, recipe, settings))
         except InputError as error:
-            refused.append(
-                {"unit": unit.name, "format": fmt, "settings": settings, "reason": str(error)}
-            )
+            refused.append(_labels(unit.name, recipe, settings) | {"reason": str(error)})
     if not points and chosen:
         raise InputError(f"{unit.name} with {settings}: {refused[0]['reason']}")
     return points, refused

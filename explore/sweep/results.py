@@ -1,58 +1,15 @@
-"""A whole sweep as one record, which `results.json` holds and the report is made from."""
+"""Reads the record that `results.json` holds: its groups, fronts and advice."""
 
-import csv
-import io
 from collections.abc import Sequence
-from dataclasses import replace
-from importlib.metadata import version
 
-from blockspike.explore.sweep.accuracy import Arithmetic, Benchmark, accuracy_records
-from blockspike.explore.sweep.jobs import Flow
-from blockspike.explore.sweep.operands import Operands
-from blockspike.explore.sweep.points import Point
-from blockspike.explore.sweep.runner import run_points
+from blockspike.explore.pareto import pareto_front
 from blockspike.support.cache import Record
-from blockspike.synth.area import ABC_SCRIPTS
-from blockspike.synth.yosys import yosys_version
 
-RESULTS_VERSION = 1
 #: What accuracy is traded against, by the word that marks a point on that Pareto front.
-COSTS = {"area": "area_um2", "energy": "energy_pj", "bits": "bits_per_value"}
-
-
-def sweep(
-    points: Sequence[Point],
-    flow: Flow,
-    operands: Operands,
-    benchmark: Benchmark | None = None,
-    *,
-    jobs: int | None = None,
-    scheduler: str | None = None,
-) -> Record:
-    """Every point's costs beside its accuracy. A point that fails has only an `error`."""
-    described = benchmark.describe() if benchmark else None
-    costs = run_points(points, replace(flow, operands=operands), jobs=jobs, scheduler=scheduler)
-    kinds = [Arithmetic.of(point) for point in points]
-    accuracies = accuracy_records([kind for kind in kinds if kind], operands, benchmark)
-    for cost, kind in zip(costs, kinds, strict=True):
-        if kind and "error" not in cost:
-            cost |= {k: v for k, v in accuracies[kind].items() if k not in ("format", "error")}
-    results = {
-        "version": RESULTS_VERSION,
-        "tools": {"blockspike": version("blockspike"), "yosys": yosys_version()},
-        "library": flow.library.name,
-        "script": "; ".join(ABC_SCRIPTS[flow.script]),
-        "map_memories": flow.map_memories,
-        "operands": operands.source,
-        "benchmark": described,
-        "formats": list(accuracies.values()),
-        "points": costs,
-    }
-    for rivals in groups(results).values():
-        fronts = {word: pareto_front(rivals, key, loss_key(results)) for word, key in COSTS.items()}
-        for point in rivals:
-            point["pareto"] = ", ".join(word for word, front in fronts.items() if point in front)
-    return results
+COSTS = {"area": "lane_um2", "energy": "lane_pj", "bits": "bits_per_value"}
+#: Advice rests on the first of these that was swept: the one that holds most of a chip.
+_DECIDING_UNITS = ("accelerator", "dot", "array", "dot_core", "mac", "encoder")
+_LOSS_LIMITS = (1, 2, 5, 10, 25)
 
 
 def loss_key(results: Record) -> str:
@@ -65,7 +22,7 @@ def failures(results: Record) -> list[Record]:
 
 
 def groups(results: Record) -> dict[str, list[Record]]:
-    """The measured points, in sets that differ in nothing but their format."""
+    """The measured points, in sets that differ in nothing but their recipe."""
     found: dict[str, list[Record]] = {}
     for point in results["points"]:
         if point["format"] and "error" not in point:
@@ -73,34 +30,67 @@ def groups(results: Record) -> dict[str, list[Record]]:
     return found
 
 
-def pareto_front(records: Sequence[Record], cost: str, loss: str) -> list[Record]:
-    """The records that no other equals or beats on both figures, cheapest first."""
-    pairs = [((r[cost], r[loss]), r) for r in records if cost in r and loss in r]
-    return [
-        record
-        for own, record in sorted(pairs, key=lambda pair: pair[0])
-        if not any(other != own and other[0] <= own[0] and other[1] <= own[1] for other, _ in pairs)
+def front(points: Sequence[Record], cost: str, loss: str) -> list[Record]:
+    """The Pareto front of the points that have both figures, cheapest first."""
+    known = (point for point in points if cost in point and loss in point)
+    return pareto_front(known, lambda point: (point[cost], point[loss]))
+
+
+def advice(results: Record, max_loss: float) -> Record | None:
+    """The smallest design within `max_loss` percent, its runner-up, and those at other limits."""
+    loss = loss_key(results)
+    scored = [point for point in results["points"] if "lane_um2" in point and loss in point]
+    unit = next((u for u in _DECIDING_UNITS if any(p["unit"] == u for p in scored)), None)
+    rivals = sorted(
+        (p for p in scored if p["unit"] == unit), key=lambda p: (p["lane_um2"], p[loss])
+    )
+    if not rivals:
+        return None
+
+    def brief(point: Record) -> Record:
+        keys = ("unit", "recipe", "settings", loss, *COSTS.values(), "period_ns")
+        return {key: point[key] for key in keys if key in point}
+
+    good = [point for point in rivals if point[loss] <= max_loss]
+    ranked = good or sorted(rivals, key=lambda point: point[loss])
+    return {
+        "max_loss_percent": max_loss,
+        "met": bool(good),
+        "best": brief(ranked[0]),
+        "runner_up": brief(ranked[1]) if ranked[1:] else None,
+        "by_limit": [
+            {"limit_percent": limit, **brief(within[0])}
+            for limit in _LOSS_LIMITS
+            if (within := [point for point in rivals if point[loss] <= limit])
+        ],
+    }
+
+
+def advice_sentences(results: Record) -> list[str]:
+    """The recommendation, its reason and the runner-up."""
+    if not (found := results.get("advice")):
+        return []
+    loss, limit, best = loss_key(results), found["max_loss_percent"], found["best"]
+    measure = "rise in perplexity" if results["benchmark"] else "error in a matrix product"
+    charged = any("encoder_lane_um2" in p for p in results["points"] if p["unit"] == best["unit"])
+
+    def name(point: Record) -> str:
+        return f"{point['recipe']} {point['settings']}".strip()
+
+    def figures(point: Record) -> str:
+        return f"{point[loss]:.1f}% at {point['lane_um2']:,.0f} um2 a lane"
+
+    counted = ", with its share of an encoder" if charged else ""
+    sentences = [
+        f"Build {name(best)}.",
+        f"It has the smallest {best['unit']} within a {limit:g}% {measure}: "
+        f"{figures(best)}{counted}.",
     ]
-
-
-def to_csv(points: Sequence[Record]) -> str:
-    """One row a point, with every figure that fits a cell."""
-    rows = [
-        {
-            key: _inert(value) if isinstance(value, str) else value
-            for key, value in point.items()
-            if not isinstance(value, dict | list) and key not in ("version", "sta_path")
-        }
-        for point in points
-    ]
-    text = io.StringIO()
-    names = dict.fromkeys(["unit", "format", "settings", *(key for row in rows for key in row)])
-    writer = csv.DictWriter(text, list(names), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
-    return text.getvalue()
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+    if not found["met"]:
+        sentences = [
+            f"No format stays within a {limit:g}% {measure}.",
+            f"The nearest is {name(best)}: {figures(best)} of {best['unit']}{counted}.",
+        ]
+    if second := found["runner_up"]:
+        sentences.append(f"The runner-up is {name(second)}: {figures(second)}.")
+    return sentences

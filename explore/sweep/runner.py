@@ -7,6 +7,7 @@ import sys
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection, wait
+from types import ModuleType
 from typing import Any
 
 from blockspike.explore.sweep.cache import generator_digest
@@ -27,27 +28,26 @@ def run_points(
     points: Sequence[Point], flow: Flow, *, jobs: int | None = None, scheduler: str | None = None
 ) -> list[Record]:
     """Each point's record. Good ones are cached as they finish, so a stopped run resumes."""
-    records = {point: stored_record("points", flow.key(point)) or {} for point in points}
-    todo = [point for point in points if not records[point]]
+    keys = {point: flow.key(point) for point in points}
+    designs = {key: point for point, key in keys.items()}  # several points may share a design
+    records = {key: stored_record("points", key) or {} for key in designs}
+    todo = [point for key, point in designs.items() if not records[key]]
 
     def keep(point: Point, record: Record) -> None:
-        records[point] = record
+        records[keys[point]] = record
         if "error" not in record:
-            store_record("points", flow.key(point), record)
+            store_record("points", keys[point], record)
 
-    if todo and len(points) == 1 and not scheduler:
-        keep(points[0], _attempt(points[0], flow))
+    if todo and len(designs) == 1 and not scheduler:
+        keep(todo[0], _attempt(todo[0], flow))
     elif todo:
         finished = _on_cluster(todo, flow, scheduler) if scheduler else _here(todo, flow, jobs)
         with closing(finished), progress_bars() as report:
-            report("designs", len(points) - len(todo), len(points))
-            for done, (point, record) in enumerate(finished, len(points) - len(todo) + 1):
+            report("designs", len(designs) - len(todo), len(designs))
+            for done, (point, record) in enumerate(finished, len(designs) - len(todo) + 1):
                 keep(point, record)
-                report("designs", done, len(points))
-    return [
-        {"unit": point.unit, "format": point.format, "settings": point.settings, **records[point]}
-        for point in points
-    ]
+                report("designs", done, len(designs))
+    return [point.labels() | records[keys[point]] for point in points]
 
 
 def _attempt(point: Point, flow: Flow) -> Record:
@@ -86,7 +86,7 @@ def _here(points: Sequence[Point], flow: Flow, jobs: int | None) -> Finished:
                 point = waiting.pop(0)
                 ours, theirs = context.Pipe()
                 child = context.Process(target=_child, args=(theirs,))
-                child.start()
+                _start(child)
                 running[ours] = point, child
                 theirs.close()
                 with suppress(ConnectionError):  # `_collect` reports an early death
@@ -98,6 +98,15 @@ def _here(points: Sequence[Point], flow: Flow, jobs: int | None) -> Finished:
             child.terminate()
         for _, child in running.values():
             child.join()
+
+
+def _start(child: Any) -> None:
+    """A child runs the main script again if it sees one, and a user's may well start a sweep."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        child.start()
+    finally:
+        sys.modules["__main__"] = main
 
 
 def _collect(answer: Any, point: Point, child: Any) -> tuple[Point, Record]:

@@ -17,6 +17,8 @@ class BenchInputs:
     #: WikiText-2's raw test and validation splits. Without them, model rows are left out.
     text: Path | None = None
     calibration_text: Path | None = None
+    #: A folder with GLUE's SST-2, MRPC, RTE and STS-B, for the spiking transformer.
+    glue: Path | None = None
     model: str = "HuggingFaceTB/SmolLM2-135M"
     #: Run every step at its smallest size, in seconds, only to show that it still works.
     tiny: bool = False

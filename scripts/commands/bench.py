@@ -19,6 +19,11 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--liberty", type=Path, help="IHP's library, or `sg13g2`; peers were measured on it.")
 @click.option("--text", type=_FILE, help="WikiText-2's raw test split, for the model figures.")
 @click.option("--calibration-text", type=_FILE, help="Its validation split.")
+@click.option(
+    "--glue",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A folder with GLUE's SST-2, MRPC, RTE and STS-B, for the spiking transformer's figures.",
+)
 @click.option("--model", default=BenchInputs.model, show_default=True)
 @click.option("--tiny", is_flag=True, help="Only check that each subject runs, at small sizes.")
 @click.option("--write-docs", is_flag=True, help="Put the tables in docs/, measured on sg13g2.")

@@ -3,12 +3,8 @@ from typing import Any
 
 import click
 
-from blockspike.explore.sweep.accuracy import Arithmetic, Benchmark
 from blockspike.explore.sweep.columns import print_table
-from blockspike.explore.sweep.overlap import choose_overlap
-from blockspike.explore.sweep.points import plan_points
-from blockspike.explore.sweep.runner import run_points
-from blockspike.golden.formats import bbfp
+from blockspike.explore.sweep.overlap import FILES, select_overlap, write_overlap
 from blockspike.hdl.catalogue import UNITS
 from blockspike.scripts.flow_options import (
     check_writable,
@@ -18,8 +14,7 @@ from blockspike.scripts.flow_options import (
     window_options,
 )
 from blockspike.scripts.options import json_option, print_json
-from blockspike.support.errors import InputError, ToolError
-from blockspike.support.files import atomic_path, write_json
+from blockspike.support.files import check_outputs
 
 
 @click.command()
@@ -46,45 +41,20 @@ from blockspike.support.files import atomic_path, write_json
     help="Where overlap.png and overlap.json go.",
 )
 @json_option
-def command(
-    mantissa_bits: int,
-    weight: float,
-    model: str,
-    text: Path,
-    windows: int,
-    context: int,
-    unit: str,
-    jobs: int | None,
-    out: Path,
-    as_json: bool,
-    **settings: Any,
-) -> None:
+def command(out: Path, as_json: bool, **given: Any) -> None:
     """Choose the overlap o of BBFP(M, o) by the paper's Algorithm 1.
 
     Area and perplexity are measured for every o and divided by their largest values. The choice
     has the least W x area + (1 - W) x perplexity.
     """
-    if not 0 <= weight <= 1:
-        raise InputError(f"--weight must be from 0 to 1, not {weight}")
-    formats = [bbfp(mantissa_bits, overlap) for overlap in range(max(mantissa_bits, 1))]
     check_writable(out)
-    flow, benchmark = make_flow(**settings), Benchmark(model, text, windows, context)
-    described = benchmark.describe()
-    records = run_points(plan_points(formats, [unit])[0], flow, jobs=jobs)
-    for record, fmt in zip(records, formats, strict=True):
-        if "error" in record:
-            raise ToolError(f"{unit} {fmt}: {record['error']}")
-        record |= benchmark.scores(Arithmetic(fmt, fmt))
-    choice = {"version": 1, **choose_overlap(records, weight)}
-    choice |= {"library": flow.library.name, "benchmark": described}
-
-    from blockspike.explore.sweep import plots
-
-    with atomic_path(out / "overlap.png") as scratch:
-        scratch.write_bytes(plots.image(plots.overlap_choice(choice), "png"))
-        write_json(out / "overlap.json", choice)
+    read = {f"--{name}": given[name] for name in ("text", "liberty", "sram")}
+    check_outputs({"--out": [out / name for name in FILES]}, read)
+    own = ("mantissa_bits", "weight", "model", "text", "windows", "context", "unit", "jobs")
+    choice = select_overlap(**{name: given.pop(name) for name in own}, flow=make_flow(**given))
+    write_overlap(choice, out)
     if as_json:
         print_json(choice)
     else:
-        print_table(choice["candidates"], ("format", "perplexity", "area_um2", "score"))
+        print_table(choice["candidates"], ("format", "perplexity", "total_um2", "score"))
         click.echo(f"Overlap {choice['overlap']}: {choice['format']}. Plot: {out / 'overlap.png'}")

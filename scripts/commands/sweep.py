@@ -3,18 +3,11 @@ from typing import Any
 
 import click
 
-from blockspike.explore.sweep.accuracy import Benchmark
 from blockspike.explore.sweep.columns import print_table
-from blockspike.explore.sweep.operands import load_operands
-from blockspike.explore.sweep.points import (
-    STANDARD_FORMATS,
-    STANDARD_UNITS,
-    parse_formats,
-    plan_points,
-    split_list,
-)
-from blockspike.explore.sweep.report import write_results
-from blockspike.explore.sweep.results import failures, sweep
+from blockspike.explore.sweep.report import FILES, write_sweep
+from blockspike.explore.sweep.results import advice_sentences, failures, loss_key
+from blockspike.explore.sweep.run import MAX_LOSS_PERCENT, STANDARD_FORMATS, STANDARD_UNITS, sweep
+from blockspike.golden.scales import SCALE_RULES
 from blockspike.scripts.flow_options import (
     check_writable,
     extra_cost_options,
@@ -24,8 +17,11 @@ from blockspike.scripts.flow_options import (
     window_options,
 )
 from blockspike.scripts.options import json_option, print_json
+from blockspike.support.files import check_outputs
 
-_SHOWN = ("unit", "format", "settings", "perplexity", "area_um2", "delay_ns", "energy_pj", "pareto")
+_OWN = ("formats", "units", "settings", "rotate", "scale_rule", "max_loss", "jobs", "scheduler")
+_SCORING = ("model", "text", "calibrate", "windows", "context")
+_COSTS = ("total_um2", "period_ns", "energy_pj", "lane_um2", "pareto")
 
 
 @click.command()
@@ -35,55 +31,45 @@ _SHOWN = ("unit", "format", "settings", "perplexity", "area_um2", "delay_ns", "e
 @click.option("--units", default=", ".join(STANDARD_UNITS), metavar="U,U,...", show_default=True)
 @click.option(
     "--set",
-    "assignments",
+    "settings",
     multiple=True,
     metavar="[UNIT.]NAME=V,V,...",
     help="Also sweep a unit's option, as in stages=1,2. May be repeated.",
 )
+@click.option("--rotate/--no-rotate", default=None, help="[default: both, if encoder is a unit]")
+@click.option("--scale-rule", type=click.Choice(SCALE_RULES), help="[default: each format's own]")
+@click.option("--max-loss", default=MAX_LOSS_PERCENT, show_default=True, help="For the advice, %.")
 @model_options(required=False)
+@click.option("--calibrate", type=Path, metavar="FILE", help="A text to calibrate the weights on.")
 @window_options
 @flow_options
 @extra_cost_options
 @click.option("--scheduler", metavar="ADDRESS", help="Run the designs on this Dask cluster.")
 @click.option("--out", type=Path, required=True, metavar="DIR", help="Where the files go.")
 @json_option
-def command(
-    formats: str,
-    units: str,
-    assignments: tuple[str, ...],
-    model: str | None,
-    text: Path | None,
-    windows: int,
-    context: int,
-    jobs: int | None,
-    scheduler: str | None,
-    out: Path,
-    as_json: bool,
-    **settings: Any,
-) -> None:
+def command(out: Path, as_json: bool, **given: Any) -> None:
     """Verify and cost each unit in each format; write results.json, results.csv and report.html.
 
+    A format may be WEIGHTS/ACTIVATIONS, and may add +rotate, +block16 or a rule such as +ceil.
     With a model and a text, each format also gets a perplexity. The exit status is 1 if a point
     failed; the files then hold all the others.
     """
-    points, skipped = plan_points(
-        parse_formats(split_list(formats)), split_list(units), assignments
-    )
     check_writable(out)
-    flow, operands = make_flow(**settings), load_operands(model, text)
-    benchmark = Benchmark(model, text, windows, context) if model and text else None
-    results = sweep(points, flow, operands, benchmark, jobs=jobs, scheduler=scheduler)
-    results["skipped"] = skipped
-    paths = write_results(results, out)
+    read = {f"--{name}": given[name] for name in ("text", "calibrate", "liberty", "sram")}
+    check_outputs({"--out": [out / name for name in FILES]}, read)
+    results = sweep(**{name: given.pop(name) for name in _OWN + _SCORING}, flow=make_flow(**given))
+    paths = write_sweep(results, out)
     if as_json:
         print_json(results)
     else:
-        print_table([point for point in results["points"] if "error" not in point], _SHOWN)
-        if skipped:
+        measured = [point for point in results["points"] if "error" not in point]
+        print_table(measured, ("unit", "recipe", "settings", loss_key(results), *_COSTS))
+        if skipped := results["skipped"]:
             click.echo(f"Left out {len(skipped)} points whose unit cannot take their format.")
-        click.echo(f"Wrote {', '.join(map(str, paths))}")
+        click.echo("\n".join([*advice_sentences(results), f"Wrote {', '.join(map(str, paths))}"]))
     for failure in failures(results):
-        words = (failure.get("unit", "accuracy of"), failure["format"], failure.get("settings"))
+        name = failure.get("recipe", failure["format"])
+        words = (failure.get("unit", "accuracy of"), name, failure.get("settings"))
         click.echo(f"Failed: {' '.join(filter(None, words))}: {failure['error']}", err=True)
     if failures(results):
         raise SystemExit(1)

@@ -49,7 +49,7 @@ def test_operands_are_finite_tiles_of_any_model(tiny_folder, prose, family):
 
 def test_select_overlap_follows_its_weight(tiny_folder, prose, tmp_path):
     given = ["--mantissa-bits", 2, "--model", tiny_folder("llama"), "--text", prose]
-    for weight, key in ((0, "perplexity"), (1, "area_um2")):
+    for weight, key in ((0, "perplexity"), (1, "total_um2")):
         choice = blockspike("select-overlap", *given, "--weight", weight, "--out", tmp_path)
         assert [candidate["format"] for candidate in choice["candidates"]] == ["bbfp2_0", "bbfp2_1"]
         assert choice["overlap"] == min(choice["candidates"], key=lambda c: c[key])["overlap"]

@@ -1,18 +1,84 @@
+import random
+
 import pytest
 
+from blockspike.explore.sweep.accuracy import arithmetic, describe, product_error
+from blockspike.explore.sweep.encoders import encoder_for
 from blockspike.explore.sweep.overlap import choose_overlap
-from blockspike.explore.sweep.points import parse_formats, plan_points, split_list
-from blockspike.explore.sweep.results import pareto_front, to_csv
+from blockspike.explore.sweep.points import plan_points
+from blockspike.explore.sweep.recipes import parse_recipes
+from blockspike.explore.sweep.report import to_csv
+from blockspike.explore.sweep.results import advice, advice_sentences, front
+from blockspike.golden.workload import synthetic_operands
 from blockspike.support.errors import InputError
 
 
 def test_lists_are_read_as_people_type_them():
-    names = split_list(" BBFP(4, 2), bbfp4_2;BFP6  mxfp4,,BBFP (3,1),")
-    assert [fmt.name for fmt in parse_formats(names)] == ["bbfp4_2", "bfp6", "mxfp4", "bbfp3_1"]
+    names = " BBFP(4, 2), bbfp4_2;BFP6  mxfp4 + Ceil,,BBFP (3,1)+rotate,nvfp4 int4 / bfp7+block16"
+    assert " ".join(map(str, parse_recipes(names))) == (
+        "bbfp4_2 bfp6 mxfp4+ceil bbfp3_1+rotate nvfp4/e2m1_s3 int4/bfp7+block16"
+    )
+
+
+def test_any_text_is_a_recipe_that_reads_back_or_is_refused():
+    rng, read = random.Random(0), 0
+    words = ["bfp4", "int4", "nvfp4", "+", "+", "/", "rotate", "ceil", "block", "16", "7", " ", "("]
+    for _ in range(3000):
+        try:
+            recipes = parse_recipes("".join(rng.choices(words, k=rng.randint(1, 5))))
+        except InputError:
+            continue
+        assert parse_recipes(list(map(str, recipes))) == recipes
+        read += 1
+    assert read > 100
+
+
+@pytest.mark.parametrize(
+    ("unit", "recipe", "settings", "name", "worse"),
+    [
+        ("encoder", "bfp4", ["rounding=truncate"], "bfp4, truncate", True),
+        ("encoder", "bfp4", ["rotate=yes"], "bfp4+rotate", False),
+        ("encoder", "bfp4+search", [], "bfp4+search", True),  # its activations take `ceil`
+        ("array", "bfp4", ["rows=4"], "bfp4+block4", False),
+        ("dot", "bfp4", ["activations_format=mxint8"], "bfp4/mxint8", False),
+        ("dot", "bfp4", ["weights_block=128"], "bfp4, weights in blocks of 128", True),
+        ("dot_core", "bfp4+block8+rotate", [], "bfp4+block8+rotate", False),
+    ],
+)
+def test_accuracy_follows_the_recipe_and_the_settings(unit, recipe, settings, name, worse):
+    plain, changed = (
+        arithmetic(plan_points(parse_recipes(text), [unit], given)[0][0])
+        for text, given in (("bfp4", []), (recipe, settings))
+    )
+    assert (describe(plain), describe(changed)) == ("bfp4", name)
+    operands = synthetic_operands()
+    assert (product_error(changed, operands) > product_error(plain, operands)) == worse
+
+
+def test_a_multiplier_is_charged_the_encoder_that_the_sweep_builds():
+    recipes = parse_recipes("nvfp4 mxfp4+search+rotate bfp5_s2+nearest")
+    dots, encoders = (plan_points(recipes, [unit])[0] for unit in ("dot", "encoder"))
+    assert [encoder_for(dot) for dot in dots] == encoders
+    assert encoder_for(plan_points(parse_recipes("nvfp4/nvfp4"), ["dot"])[0][0]) is None
+
+
+@pytest.mark.parametrize(
+    ("limit", "opening", "runner_up"),
+    [(5, "Build b.", "is a:"), (30, "Build c.", "is b:"), (0.5, "No format stays", "is b:")],
+)
+def test_the_advice_is_the_smallest_within_the_limit(limit, opening, runner_up):
+    designs = [("dot", "a", 9, 1), ("dot", "b", 5, 5), ("dot", "c", 3, 20), ("mac", "d", 1, 0)]
+    points = [
+        {"unit": unit, "recipe": name, "settings": "", "lane_um2": area, "rise_percent": loss}
+        for unit, name, area, loss in designs
+    ]
+    results = {"points": points, "benchmark": {"model": "m"}}
+    sentences = advice_sentences(results | {"advice": advice(results, limit)})
+    assert sentences[0].startswith(opening) and runner_up in sentences[2]
 
 
 def test_points_are_formats_by_units_by_parameters():
-    formats = parse_formats(["bbfp4_2", "mxfp4"])
+    formats = parse_recipes(["bbfp4_2", "mxfp4"])
     settings = ["lanes=4,8,4", "dot_core.exponent-bits=5", "nonlinear.interpolate=no"]
     points, skipped = plan_points(formats, ["dot_core", "nonlinear"], settings)
     assert list(map(str, points)) == [
@@ -42,14 +108,14 @@ def test_points_are_formats_by_units_by_parameters():
 )
 def test_a_bad_plan_is_refused(units, setting, cause):
     with pytest.raises(InputError, match=cause):
-        plan_points(parse_formats(["bfp4"]), units, [setting])
+        plan_points(parse_recipes(["bfp4"]), units, [setting])
 
 
 def test_the_pareto_front_keeps_ties_and_drops_the_beaten():
     pairs = [(3, 1), (1, 5), (2, 5), (2, 2), (2, 2), (3, 2), (9, 9)]
     records = [{"cost": cost, "loss": loss} for cost, loss in pairs] + [{"cost": 0}]
-    front = pareto_front(records, "cost", "loss")
-    assert [(r["cost"], r["loss"]) for r in front] == [(1, 5), (2, 2), (2, 2), (3, 1)]
+    best = front(records, "cost", "loss")
+    assert [(r["cost"], r["loss"]) for r in best] == [(1, 5), (2, 2), (2, 2), (3, 1)]
 
 
 def test_csv_cells_are_never_formulas():
@@ -61,7 +127,13 @@ def test_csv_cells_are_never_formulas():
 def test_algorithm_1_weighs_shares_of_the_largest(weight, overlap):
     measured = [(200, 40), (180, 10), (150, 12), (140, 20)]
     points = [
-        {"unit": "mac", "format": f"bbfp4_{o}", "area_um2": area, "perplexity": perplexity}
+        {
+            "unit": "mac",
+            "format": f"bbfp4_{o}",
+            "area_um2": 1,
+            "total_um2": area,
+            "perplexity": perplexity,
+        }
         for o, (area, perplexity) in enumerate(measured)
     ]
     choice = choose_overlap(points, weight)

@@ -15,12 +15,14 @@ from click.testing import CliRunner
 
 from blockspike.explore.sweep import jobs, runner
 from blockspike.explore.sweep.jobs import Flow
-from blockspike.explore.sweep.operands import synthetic_operands
-from blockspike.explore.sweep.points import parse_formats, plan_points
-from blockspike.explore.sweep.report import write_results
-from blockspike.explore.sweep.results import sweep
+from blockspike.explore.sweep.points import plan_points
+from blockspike.explore.sweep.recipes import parse_recipes
+from blockspike.explore.sweep.report import write_sweep
+from blockspike.explore.sweep.run import sweep
+from blockspike.golden.workload import synthetic_operands
 from blockspike.scripts.cli import cli
 from blockspike.sim_tests.harness.simulators import simulator_env
+from blockspike.synth.energy import CAUSES
 from blockspike.synth.generic import generic_liberty
 from blockspike.synth.library import load_library
 
@@ -47,7 +49,7 @@ def finish(process):
 
 
 def small_points(*formats):
-    return plan_points(parse_formats(formats), ["dot_core"], ["lanes=2"])[0]
+    return plan_points(parse_recipes(formats), ["dot_core"], ["lanes=2"])[0]
 
 
 @pytest.fixture(scope="module")
@@ -68,9 +70,9 @@ def test_every_point_is_verified_and_costed(swept):
     assert [point["format"] for point in points] == FORMATS
     for point in points:
         assert point["verified"]["output_beats"] > 100
-        causes = sum(point[f"{cause}_pj"] for cause in ("switching", "glitch", "clock", "leakage"))
+        causes = sum(point[f"{cause}_pj"] for cause in CAUSES)
         assert 0 < point["energy_pj"] == pytest.approx(causes, rel=0.01)
-        throughput = 2 / point["delay_ns"] / (point["area_um2"] / 1e6)
+        throughput = 2 / point["period_ns"] / (point["total_um2"] / 1e6)
         assert point["giga_per_s_mm2"] == pytest.approx(throughput, rel=0.001)
     assert "area" in min(points, key=lambda point: point["area_um2"])["pareto"]
     with (folder / "one/results.csv").open() as file:
@@ -98,7 +100,7 @@ def test_the_report_is_self_contained_and_escapes_names(swept):
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
 def test_tables_sort_in_a_browser(swept, tmp_path):
     clicks = """<script>
-      const heading = [...document.querySelectorAll("th")].find(h => h.innerText == "Area um2");
+      const heading = [...document.querySelectorAll("th")].find(h => h.innerText == "Total um2");
       const areas = () => [...heading.closest("table").tBodies[0].rows]
           .map(row => +row.cells[heading.cellIndex].dataset.value);
       heading.click(); const up = areas(); heading.click();
@@ -159,13 +161,36 @@ def test_a_design_that_fails_verification_gets_no_figures(tmp_path, monkeypatch)
     monkeypatch.setattr(jobs, "emit", faulty)
     monkeypatch.setattr(runner, "_here", in_this_process)
     monkeypatch.setattr(runner, "stored_record", lambda topic, key: None)
-    results = sweep(small_points("bfp3", "bfp2"), Flow(load_library()), synthetic_operands())
+    results = sweep("bfp3, bfp2", "dot_core", "lanes=2")
     bad, good = results["points"]
     assert "is wrong" in bad["error"]
     assert "area_um2" not in bad
     assert good["area_um2"] > 0
-    write_results(results, tmp_path)
+    write_sweep(results, tmp_path)
     assert "is wrong" in (tmp_path / "report.html").read_text()
+
+
+def test_rotation_is_tried_and_its_encoder_charged():
+    results = sweep("bfp2+block4", "dot_core, encoder", "dot_core.lanes=2", jobs=1)
+    plain, rotated, encoder, rotating = results["points"]
+    assert [point["rotate"] for point in results["points"]] == [False, True] * 2
+    assert plain["total_um2"] == rotated["total_um2"]
+    assert rotating["total_um2"] > encoder["total_um2"]
+    for own, charge in ((plain, encoder), (rotated, rotating)):
+        area = own["total_um2"] / 2 + charge["total_um2"] / 4 / 32
+        assert own["lane_um2"] == pytest.approx(area, rel=1e-3)
+        assert own["lane_pj"] == pytest.approx(
+            own["energy_pj"] + charge["energy_pj"] / 32, rel=1e-3
+        )
+
+
+def test_a_plain_script_can_sweep(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from blockspike.explore.sweep import run, runner\n"
+        "runner.stored_record = lambda topic, key: None\n"
+        "print(run.sweep('bfp2 mxfp4', 'dot_core', 'lanes=2', jobs=1)['advice']['best']['unit'])"
+    )
+    assert subprocess.check_output([sys.executable, tmp_path / "mine.py"]) == b"dot_core\n"
 
 
 def test_a_cluster_with_its_own_disk_gives_the_same_results(swept, tmp_path):
@@ -197,6 +222,8 @@ def test_a_worker_with_other_code_is_refused():
     [
         ("sweep --formats bbfp4_7", "overlap"),
         ("sweep --formats ,", "--formats is empty"),
+        ("sweep --formats bfp4+rotated", "+rotate,"),
+        ("sweep --max-loss nan", "percentage"),
         ("sweep --model gpt2", "go together"),
         ("sweep --liberty absent.lib", "No such file"),
         ("sweep --units dot_core --set lanes=3 --scheduler nonsense://x", "Dask"),

@@ -3,9 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from blockspike.explore.sweep.accuracy import Arithmetic
 from blockspike.explore.sweep.jobs import Flow, measure
-from blockspike.explore.sweep.points import Point, parse_formats, plan_points
+from blockspike.explore.sweep.points import Point
 from blockspike.golden.workload import synthetic_operands
 from blockspike.hdl.catalogue import UNITS, find_unit
 from blockspike.hdl.emit import emit
@@ -52,18 +51,3 @@ def test_a_wrong_netlist_gets_no_energy():
     netlist = synthesize(design.verilog.replace(" ^ ", " | "), design.top).netlist
     with pytest.raises(VerificationError, match="wrong beat"):
         record_activity(unit, spec, design, netlist, unit.workload.traffic(spec, OPERANDS))
-
-
-@pytest.mark.parametrize(
-    ("unit", "setting", "name", "worse"),
-    [
-        ("encoder", "rounding=truncate", "bbfp4_2, truncate", True),
-        ("array", "rows=4", "bbfp4_2, blocks of 4", False),
-        ("dot", "activations_format=mxint8", "bbfp4_2, mxint8 activations", False),
-    ],
-)
-def test_accuracy_follows_the_points_settings(unit, setting, name, worse):
-    formats = parse_formats(["bbfp4_2"])
-    plain, changed = (Arithmetic.of(plan_points(formats, [unit], s)[0][0]) for s in ([], [setting]))
-    assert (str(plain), str(changed)) == ("bbfp4_2", name)
-    assert (changed.product_error(OPERANDS) > plain.product_error(OPERANDS)) == worse
