@@ -37,10 +37,9 @@ class VectorSpec(Spec):
     def cycles_through(self, operation: Operation) -> int:
         """From a beat's entry to its result, or to the end of the reduction that it ends."""
         if operation in REDUCTIONS.values():
-            return 6 + 3 * self.lanes.bit_length()
-        return {Operation.ROTATE: 6, Operation.MULTIPLY: 8, Operation.NORMALISE: 8}.get(
-            operation, 3
-        )
+            return 9 + 4 * self.lanes.bit_length()
+        multipliers = {Operation.ADD: 0, Operation.CENTRE: 0, Operation.ROTATE: 1}.get(operation, 2)
+        return 4 + 3 * multipliers + (multipliers > 0)
 
     @property
     def latency(self) -> int:

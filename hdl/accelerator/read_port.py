@@ -98,7 +98,9 @@ class ReadPort(wiring.Component):
         m.d.comb += [arrived.ready.eq(taken | self.halt), self.idle.eq(opened == 0)]
         opens = moves(m, "opens", checked)
         closes = named(m, "closes", arrived.valid & arrived.ready & arrived.payload.last)
-        with m.If(opens != closes):
+        closed = Signal()  # counted a cycle late, since a reader's `ready` is slow
+        m.d.sync += closed.eq(closes)
+        with m.If(opens != closed):
             m.d.sync += opened.eq(Mux(opens, opened + 1, opened - 1))
         return m
 

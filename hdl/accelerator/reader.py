@@ -16,6 +16,7 @@ from blockspike.hdl.accelerator.parts import (
     FAULT,
     OFFSET_BITS,
     assign,
+    decouple,
     hold,
     log2,
     moves,
@@ -107,7 +108,7 @@ class Unpacker(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m, bus = Module(), self.bus_bits
         size = whole(self.widest + bus - self.step, bus)
-        plan = hold(m, "plan", self._plan(m, size))
+        plan = decouple(m, "plan", self._plan(m, size))
         head, tail = (Signal(range(size), name=name) for name in ("head", "tail"))
         held, word = Signal(range(size + 1)), new_stream("cut_word", self.o.payload.shape())
         enough = named(m, "enough", held >= plan.payload.needs)

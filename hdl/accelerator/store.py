@@ -15,6 +15,7 @@ from blockspike.hdl.accelerator.parts import (
     FAULT,
     OFFSET_BITS,
     Job,
+    decouple,
     fork,
     hold,
     log2,
@@ -78,7 +79,7 @@ class Padder(wiring.Component):
             padded.payload.kind.eq(now.result_kind),
             job.finishes.eq(gives & is_whole & Mux(filling, final_row, at.ends_pass & at.last_row)),
         ]
-        wiring.connect(m, hold(m, "out", padded), wiring.flipped(self.o))
+        wiring.connect(m, decouple(m, "out", padded), wiring.flipped(self.o))
         report(m, self.fault, now.index, {Fault.FP32_OVERFLOW: takes & beat.overflow})
         return m
 

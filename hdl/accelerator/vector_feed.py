@@ -18,6 +18,7 @@ from blockspike.hdl.accelerator.parts import (
     ROW_OPERATION,
     Job,
     assign,
+    decouple,
     fork,
     hold,
     log2,
@@ -149,7 +150,7 @@ class FunctionFeed(wiring.Component):
             *assign(ready.payload, last=at.ends_pass, function=now.function, index=now.index),
             *assign(ready.payload, softmax=softmax, lost=Cat(lost)),
         ]
-        out = hold(m, "out", ready)
+        out = decouple(m, "out", ready)
         beat, applies = out.payload, named(m, "applies", out.payload.function.any())
         m.d.comb += [
             self.operands.valid.eq(out.valid & applies),

@@ -24,7 +24,7 @@ from blockspike.hdl.accelerator.parts import (
 )
 from blockspike.hdl.accelerator.read_port import BURST, WINDOW, bus_address
 from blockspike.hdl.arith.bits import choose, named
-from blockspike.hdl.streams import beats
+from blockspike.hdl.streams import beats, register
 
 #: An engine's oldest unfinished instruction. The top bit is set once it has finished them all.
 PROGRESS_BITS = INDEX_BITS + 1
@@ -95,6 +95,8 @@ class WritePort(wiring.Component):
 
     def __init__(self, bus_bits: int, most_bytes: int) -> None:
         self.bus_bits, self.most_bytes = bus_bits, most_bytes
+        piece = piece_stream(bus_bits, most_bytes).members["payload"].shape
+        self._choice = data.StructLayout({"piece": piece, "engine": 1, "outside": 1})
         super().__init__(
             {
                 "pieces": In(piece_stream(bus_bits, most_bytes)).array(2),
@@ -114,31 +116,33 @@ class WritePort(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m, low = Module(), log2(self.bus_bits // 8)
         tallies = [Tally() for _ in self.pieces]
-        count = Signal(len(self.pieces[0].payload.reach) - low, name="count")
-        owner, under_way = Signal(), Signal()
-        wanting = [
-            named(m, f"wanting{k}", p.valid & ~t.full & ~(p.payload.last & t.waiting) & ~self.halt)
-            for k, (p, t) in enumerate(zip(self.pieces, tallies, strict=True))
-        ]
-        engine = named(m, "engine", Mux(under_way, owner, wanting[1] & ~(wanting[0] & owner)))
-        piece = Signal(self.pieces[0].payload.shape(), name="piece")
-        m.d.comb += piece.eq(choose(engine, [p.payload for p in self.pieces]))
-
-        placed = {"engine": 1, "beat": OFFSET_BITS - low, "more": len(count)}
-        address = new_stream("address", data.StructLayout(placed))
-        beat = new_stream("beat", self.w.payload.shape())
-        steps = named(m, "steps", (under_way | Cat(wanting).any()) & address.ready & beat.ready)
-        is_final = named(m, "is_final", count == piece.reach[low:])
-        update(m, count, (steps, Mux(is_final, 0, count + 1)))
-        update(m, under_way, (steps, ~is_final))
-        update(m, owner, (steps, engine))
-
-        number = named(m, "number", (piece.address[low:] + count)[: OFFSET_BITS - low])
-        in_page = number[: log2(axi.PAGE_BYTES) - low]
-        writes = named(m, "writes", steps & ~self._outside(m, piece, steps, tallies))
+        chosen, ending = new_stream("chosen", self._choice), Signal(2, name="ending")
+        offer = self._arbitrate(m, tallies, ending)
+        loads = named(m, "loads", ~chosen.valid | chosen.ready)
         m.d.comb += [
+            offer.ready.eq(loads),
+            chosen.payload.eq(register(m, offer.payload, loads & offer.valid, "chosen_kept")),
+        ]
+        update(m, chosen.valid, (self.clear, 0), (loads, offer.valid))
+        piece, engine, outside = (chosen.payload[name] for name in ("piece", "engine", "outside"))
+
+        count, left = (state(name, len(piece.reach) - low) for name in ("count", "left"))
+        number, is_final = state("number", OFFSET_BITS - low), state("is_final", 1)
+        placed = {"engine": 1, "beat": len(number), "more": len(left)}
+        address = new_stream("address", data.StructLayout(placed))
+        beat, under_way = new_stream("beat", self.w.payload.shape()), Signal()
+        steps = chosen.valid & (under_way | ~self.halt) & address.ready & beat.ready
+        steps, new = named(m, "steps", steps), offer.payload.piece
+        update(m, count, (loads, 0), (steps, count + 1))
+        update(m, number, (loads, new.address[low:]), (steps, number + 1))
+        update(m, left, (loads, new.reach[low:]), (steps, left - 1))
+        update(m, is_final, (loads, new.reach[low:] == 0), (steps, left == 1))
+        update(m, under_way, (steps, ~is_final))
+        in_page, writes = number[: log2(axi.PAGE_BYTES) - low], named(m, "writes", steps & ~outside)
+        m.d.comb += [
+            chosen.ready.eq(steps & is_final),
             address.valid.eq(writes & (~under_way | (in_page == 0))),
-            *assign(address.payload, engine=engine, beat=number, more=piece.reach[low:] - count),
+            *assign(address.payload, engine=engine, beat=number, more=left),
             beat.valid.eq(writes),
             *assign(beat.payload, **self._lanes(m, piece, count, under_way, is_final)),
             *assign(beat.payload, last=is_final | in_page.all()),
@@ -146,37 +150,52 @@ class WritePort(wiring.Component):
         self._send_addresses(m, decouple(m, "queued", address))
         wiring.connect(m, decouple(m, "outgoing", beat), wiring.flipped(self.w))
 
+        response = hold(m, "response", self.b)
+        sender, failed = response.payload.id[0], response.valid & response.payload.resp[1]
         for index, (name, tally) in enumerate(zip(("matrix", "vector"), tallies, strict=True)):
             m.submodules[f"{name}_tally"] = tally
-            source = self.pieces[index]
             wiring.connect(m, wiring.flipped(self.firsts[index]), tally.first)
             m.d.comb += [
-                source.ready.eq(steps & is_final & (engine == index)),
+                ending[index].eq(chosen.valid & piece.last & (engine == index)),
                 tally.clear.eq(self.clear),
                 tally.issues.eq(address.valid & (engine == index)),
-                tally.ends.eq(source.ready & source.payload.last),
-                tally.next.eq(source.payload.next),
+                tally.answers.eq(response.valid & (sender == index)),
+                tally.ends.eq(ending[index] & chosen.ready),
+                tally.next.eq(piece.next),
                 self.progress[index].eq(tally.progress),
             ]
-        m.d.comb += self.idle.eq(~under_way & Cat(tally.idle for tally in tallies).all())
+        m.d.comb += [
+            response.ready.eq(1),
+            self.idle.eq(~under_way & Cat(tally.idle for tally in tallies).all()),
+        ]
+        index = Mux(failed, choose(sender, [tally.answered for tally in tallies]), piece.index)
+        causes = {Fault.OUT_OF_BOUNDS: chosen.valid & outside, Fault.BUS_ERROR: failed}
+        report(m, self.fault, index, causes)
         return m
 
-    def _outside(self, m: Module, piece: Any, steps: Value, tallies: list[Tally]) -> Value:
-        """Whether the piece is out of bounds. Also takes the responses, and reports both faults."""
+    def _arbitrate(self, m: Module, tallies: list[Tally], ending: Value) -> Any:
+        """The next piece. One that ends an instruction waits until the one before has finished."""
         low, window = log2(self.bus_bits // 8), self.window
-        first = piece.address[low:]
-        beyond = first + piece.reach[low:] >= window.size[low:]
-        outside = named(m, "outside", (first < window.writable[low:]) | beyond)
-        response = hold(m, "response", self.b)
-        sender = response.payload.id[0]
-        m.d.comb += response.ready.eq(1)
-        m.d.comb += [t.answers.eq(response.valid & (sender == k)) for k, t in enumerate(tallies)]
-        failed = named(m, "failed", response.valid & response.payload.resp[1])
-        index = Mux(failed, choose(sender, [tally.answered for tally in tallies]), piece.index)
-        report(
-            m, self.fault, index, {Fault.OUT_OF_BOUNDS: steps & outside, Fault.BUS_ERROR: failed}
-        )
-        return outside
+        offer, latest = new_stream("offer", self._choice), Signal()
+        wanting, outside = [], []
+        for k, (source, tally) in enumerate(zip(self.pieces, tallies, strict=True)):
+            piece, first = source.payload, source.payload.address[low:]
+            waits = tally.full | piece.last & (tally.waiting | ending[k])
+            wanting.append(named(m, f"wanting{k}", source.valid & ~waits))
+            beyond = first + piece.reach[low:] >= window.size[low:]
+            outside.append(named(m, f"outside{k}", (first < window.writable[low:]) | beyond))
+        engine = named(m, "engine", wanting[1] & ~(wanting[0] & latest))
+        m.d.comb += [
+            offer.valid.eq(Cat(wanting).any()),
+            *assign(offer.payload, engine=engine, outside=choose(engine, outside)),
+            *assign(offer.payload, piece=choose(engine, [p.payload for p in self.pieces])),
+            *(
+                p.ready.eq(offer.ready & wanting[k] & (engine == k))
+                for k, p in enumerate(self.pieces)
+            ),
+        ]
+        update(m, latest, (offer.valid & offer.ready, engine))
+        return offer
 
     def _lanes(
         self, m: Module, piece: Any, count: Value, under_way: Value, is_final: Value

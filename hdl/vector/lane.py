@@ -34,7 +34,7 @@ STEERING = data.StructLayout(
 
 class Lane(Repeatable):
     """Two multipliers and an FP32 adder. Stage 1 holds x and y, stage 2 the same as factors, and
-    the multipliers and the adder take two stages each.
+    the multipliers and the adder take three stages each.
     """
 
     def __init__(self, factor: FloatType) -> None:
@@ -55,19 +55,21 @@ class Lane(Repeatable):
         m.submodules.first = first = FactorMultiplier(factor)
         m.submodules.second = second = FactorMultiplier(factor)
         m.submodules.adder = adder = FloatAdder(registered=True)
-        late_y = delay(m, self.y_factor, told.advance & told.is_serial, 2, "late_y")
+        late_y = delay(m, self.y_factor, told.advance & told.is_serial, 3, "late_y")
         other = Mux(told.rotates, self.cosine, Mux(told.squares, self.x_factor, self.gain))
         short = as_single(Mux(told.rotates, first.y, self.seed), factor)
+        left = Mux(told.accumulates, adder.y, Mux(told.is_direct, y, short))
+        right = Mux(told.is_direct, x, as_single(second.y, factor))
         m.d.comb += [
-            first.advance.eq(told.advance),
+            first.advance.eq(told.advance & (told.is_serial | told.rotates)),
             first.a.eq(Mux(told.rotates, self.partner, self.x_factor)),
             first.b.eq(Mux(told.rotates, self.sine, self.gain)),
             second.advance.eq(told.advance),
             second.a.eq(Mux(told.is_serial, first.y, self.x_factor)),
             second.b.eq(Mux(told.is_serial, late_y, other)),
             adder.enable.eq(told.adds),
-            adder.a.eq(Mux(told.accumulates, self.total, Mux(told.is_direct, y, short))),
-            adder.b.eq(Mux(told.is_direct, x, as_single(second.y, factor))),
+            adder.a.eq(register(m, left, told.adds, "left")),
+            adder.b.eq(register(m, right, told.adds, "right")),
         ]
         m.d.comb += self.total.eq(register(m, adder.y, told.adds, "sum"))
         return m

@@ -29,7 +29,7 @@ def as_single(value: Value, factor: FloatType) -> Value:
 
 
 class FactorMultiplier(Repeatable):
-    """y = a * b, nearest-even, two cycles later. Below FP32's normal range it is zero, and above
+    """y = a * b, nearest-even, three cycles later. Below FP32's normal range it is zero, and above
     it NaN.
     """
 
@@ -40,7 +40,8 @@ class FactorMultiplier(Repeatable):
 
     def build(self) -> Module:
         m, factor = Module(), self.factor
-        a, b, size = Float(self.a, factor), Float(self.b, factor), factor.fraction_bits + 1
+        a, b = (Float(register(m, getattr(self, n), self.advance, f"{n}_s1"), factor) for n in "ab")
+        size = factor.fraction_bits + 1
 
         def halfway(name: str, value: Value) -> Value:
             return register(m, value, self.advance, name)

@@ -15,7 +15,8 @@ from blockspike.hdl.streams import beats, lanes, register
 from blockspike.hdl.vector.lane import STEERING, Lane
 from blockspike.hdl.vector.multiplier import as_factor
 
-_STAGES = 6
+#: The adder takes its operands from stage 1, or after one or two multipliers.
+_ONE_PRODUCT, _STAGES = 5, 8
 
 
 class Vector(wiring.Component):
@@ -61,31 +62,29 @@ class Vector(wiring.Component):
         is_finite = self._is_finite(m, takes)
         flags = [Cat(takes, beat.last, is_finite)]
         for stage in range(1, _STAGES + 1):
-            goes_on = {2: ~direct, 5: serial}.get(stage, 1)
+            goes_on = {2: ~direct, _ONE_PRODUCT + 1: serial}.get(stage, 1)
             flags.append(Signal(3, name=f"flags_s{stage}"))
             with m.If(advance):
                 m.d.sync += flags[-1].eq(Cat(flags[-2][0] & goes_on, flags[-2][1:]))
-        # The adder takes its operands from stage 1, 4 or 6.
-        offered, last, was_finite = named(
-            m,
-            "offered",
-            Mux(flags[1][0] & direct, flags[1], Mux(flags[4][0] & ~serial, flags[4], flags[6])),
-        )
-        halfway, final = (Signal(3, name=name) for name in ("flags_halfway", "flags_final"))
+        earliest = Mux(flags[1][0] & direct, flags[1], flags[_STAGES])
+        tapped = Mux(flags[_ONE_PRODUCT][0] & ~serial, flags[_ONE_PRODUCT], earliest)
+        offered, last, was_finite = named(m, "offered", tapped)
+        adding = [Signal(3, name=f"flags_in_adder{stage}") for stage in range(3)]
         with m.If(advance):
-            m.d.sync += [halfway.eq(Cat(offered & ~reduces, last, was_finite)), final.eq(halfway)]
+            m.d.sync += Cat(adding).eq(Cat(offered & ~reduces, last, was_finite, *adding[:-1]))
+        final = adding[-1]
 
         sums = named(m, "sums", offered & reduces)
         terms = Signal(2)  # a reduction's first two, in unary
         closing, folds, gain = self._fold(m, told, takes, sums & last, terms)
         with m.If(sums):
             m.d.sync += terms.eq(Cat(1, terms[0]))
-        is_empty = ~Cat(halfway[0], final[0], *(stage[0] for stage in flags[1:])).any()
+        is_empty = ~Cat(stage[0] for stage in (*flags[1:], *adding)).any()
         totals = [lane.total for lane in self._lanes]
         m.d.comb += [
             self.i.ready.eq(advance & ~closing & (is_empty | (beat.operation == operation))),
             told.advance.eq(advance),
-            told.adds.eq(advance & (offered | halfway[0]) | folds),
+            told.adds.eq(advance & (offered | adding[0][0] | adding[1][0]) | folds),
             told.is_direct.eq(direct | folds),
             told.is_serial.eq(serial),
             told.rotates.eq(operation == Operation.ROTATE),
@@ -143,10 +142,14 @@ class Vector(wiring.Component):
             m.d.sync += closing.eq(1)
         with m.FSM() as fsm:
             with m.State("SUMMING"), m.If(ends):
+                m.next = "FLUSH"
+            with m.State("FLUSH"):
                 m.next = "TAKE_ONE"
             with m.State("TAKE_ONE"):
                 m.next = "TAKE_OTHER"
             with m.State("TAKE_OTHER"):
+                m.next = "LOAD"
+            with m.State("LOAD"):
                 m.next = "ALIGN"
             with m.State("ALIGN"):
                 m.next = "ROUND"
@@ -154,7 +157,7 @@ class Vector(wiring.Component):
                 m.next = "PAIR"
             with m.State("PAIR"):
                 m.d.sync += level.eq(level + 1)
-                m.next = "ALIGN"
+                m.next = "LOAD"
                 with m.If(level == count.bit_length() - 1):
                     m.d.sync += [level.eq(0), terms.eq(0), closing.eq(0)]
                     m.next = "SUMMING"
