@@ -1,7 +1,6 @@
 """The area and clock period of a Verilog design: mapped, linked, given its RAMs and repaired."""
 
 import json
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -80,7 +79,7 @@ def synthesize(
             record["no_total"] = _why_no_total(timing.netlist, table)
         record |= {"critical_path": timing.worst_path(), "rams": _rams(timing.netlist)}
         if len(delays_ns) > 1:
-            record["parts"] = [_part(timing, top, name, delay) for name, delay in delays_ns.items()]
+            record["parts"] = [_part(timing, name, delay) for name, delay in delays_ns.items()]
         record |= {"library": mapper.library.name, "sram": table and table.name, "script": script}
         write_json(folder / "cost.json", record | {"tools": {"yosys": yosys_version()}})
         timing.netlist.save(folder)
@@ -89,11 +88,6 @@ def synthesize(
     settings = repr((top, table, script, map_memories, by_parts))
     key = digest(code, verilog, mapper.library.digest, settings)
     return Synthesis(top, mapper.library, cached_folder("synthesis", key, fill))
-
-
-def part_name(top: str, module: str) -> str:
-    """What records call a top-level part. Logic that lies in none is the part `top`."""
-    return module.removeprefix(f"{top}__") or "top"
 
 
 def _areas(netlist: Netlist, part: str | None = None) -> Record:
@@ -135,16 +129,17 @@ def _rams(netlist: Netlist, part: str | None = None) -> list[Record]:
     return rams
 
 
-def _part(timing: Timing, top: str, module: str, delay_ns: float) -> Record:
+def _part(timing: Timing, name: str, delay_ns: float) -> Record:
     """All instances of a top-level part together, and the longest path that ends in one."""
     owners = timing.netlist.owners
-    inside = [index for index, owner in enumerate(owners) if owner["part"] == module]
-    instances = Counter(tuple(owners[index]["path"][:1]) for index in inside)
+    inside = [index for index, owner in enumerate(owners) if owner["part"] == name]
+    roots = (owners[index] for index in inside if "memory" not in owners[index])
+    instances = {tuple(owner["path"][:1]) for owner in roots}
     path = timing.worst_path(np.array(inside))
     return {
-        "part": part_name(top, module),
-        "instances": len(instances) if module else 1,
-        **_areas(timing.netlist, module),
+        "part": name,
+        "instances": len(instances),
+        **_areas(timing.netlist, name),
         "delay_ns": delay_ns,
         "period_ns": path and path["ns"],
         "critical_path": path,

@@ -22,7 +22,6 @@ _NET = re.compile(r"\b(?:wire|reg)\b\s*(?:signed\s*)?(?:\[(\d+):0\])?")
 class Part:
     """Verilog that is mapped flat. Its text does not depend on what its design calls modules."""
 
-    name: str
     verilog: str
     top: str
     #: The parts inside it, by the names of their black boxes in `verilog`.
@@ -34,7 +33,7 @@ def split(verilog: str, top: str, by_parts: bool | None = None) -> Part:
 
     Verilog with parameters, directives or old-style port lists is always one part.
     """
-    whole = Part(top, verilog, top, {})
+    whole = Part(verilog, top, {})
     bare = _COMMENT.sub("", verilog)
     texts = {found[1]: found[0] for found in _MODULE.finditer(bare)}
     plain = not (_MODULE.sub("", bare).strip() or re.search(r'[`"#]', bare))
@@ -91,4 +90,4 @@ class _Design:
         ]
         renamed = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), "\n".join(pieces))
         children = {names[kind]: self.part(kind) for kind in names if kind in cut}
-        return Part(name, re.sub(r"\s+", " ", renamed), names[name], children)
+        return Part(re.sub(r"\s+", " ", renamed), names[name], children)

@@ -21,7 +21,7 @@ def link(
     """
     linker = _Linker(mapper, for_macros)
     ports = linker.mapped(top)["ports"]
-    linker.place(linker.mapped(top), top, {"path": [], "part": ""})
+    linker.place(linker.mapped(top), top, {"path": [], "part": "top"})
     return linker.netlist(ports), linker.delays_ns
 
 
@@ -67,7 +67,9 @@ class _Linker:
         for child in module["children"] if part else ():
             assert part
             inside = part.children[child["module"]]
-            held = {"path": [*owner["path"], child["name"]], "part": owner["part"] or inside.name}
+            # Numbered instances, such as `column0` and `column1`, are one top-level part.
+            group = owner["part"] if owner["path"] else child["name"].rstrip("0123456789_")
+            held = {"path": [*owner["path"], child["name"]], "part": group}
             add(self.mapped(inside), inside, held, child["connections"])
         for memory in module["memories"]:
             for copy in (copies := self._for_macros(memory)):

@@ -10,7 +10,7 @@ from blockspike.sim_tests.harness.activity import record_activity
 from blockspike.sim_tests.harness.job_activity import record_job
 from blockspike.support.cache import Record, cached_record, code_digest, digest
 from blockspike.support.errors import InputError
-from blockspike.synth.area import Synthesis, part_name
+from blockspike.synth.area import Synthesis
 from blockspike.synth.energy import CAUSES, Meter
 
 
@@ -78,7 +78,7 @@ def _simulated(point: Point, design: Design, synthesis: Synthesis, operands: Ope
     def run() -> Record:
         netlist, (meter, operations) = synthesis.netlist, watch()
         spent = meter.energy_pj(synthesis.cost["period_ns"])
-        parts = np.array([part_name(design.top, owner["part"]) for owner in netlist.owners])
+        parts = np.array([owner["part"] for owner in netlist.owners])
         accesses = zip(netlist.memories, meter.accesses.tolist(), strict=True)
         return {
             "cycles": meter.cycles,

@@ -9,7 +9,7 @@ import numpy as np
 from blockspike.golden.accelerator.layout import Octets
 from blockspike.golden.accelerator.machine import run
 from blockspike.golden.accelerator.program import Job
-from blockspike.golden.accelerator.registers import START, register_writes
+from blockspike.golden.accelerator.registers import start_writes
 from blockspike.sim_tests.harness.activity import after_reset
 from blockspike.sim_tests.harness.player import PATIENCE
 from blockspike.support.errors import InputError, VerificationError
@@ -24,9 +24,7 @@ def record_job(spec: Any, netlist: Netlist, job: Job) -> Meter:
     if fault := run(spec, expected).fault:
         raise InputError(f"the operands stop the accelerator with {fault.name}; use others")
     gates = after_reset(netlist)
-    for offset, word in register_writes(
-        base=0, **job.registers(), interrupt_enable=1, control=START
-    ):
+    for offset, word in start_writes(0, job.registers()):
         _write_register(gates, offset, word)
     memory, meter, quiet = _Memory(gates, job.memory), Meter(gates), 0
     while True:

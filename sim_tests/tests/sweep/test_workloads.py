@@ -22,6 +22,11 @@ SMALL = {
     "nonlinear": {"function": "softmax", "lanes": 2, "max_row": 8, "tables": "loaded"},
     "ttfs_neuron": {"fan_in": 16},
     "ttfs_layer": {"fan_in": 8, "neurons": 2},
+    "vector": {"lanes": 2},
+    "accelerator": {
+        **{"rows": 4, "columns": 1, "format": "bfp3", "lanes": 2, "function": "sigmoid"},
+        **{"bus_bits": 64, "input_blocks": 24, "output_words": 8, "max_row": 8},
+    },
 }
 
 
@@ -35,6 +40,10 @@ def test_each_units_netlist_matches_its_model_under_its_workload(name):
     record = energy(name, OPERANDS, **SMALL.get(name, {}))
     assert record["switching_pj"] > record["leakage_pj"] > 0
     assert (record["clock_pj"] > 0) == (record["flops"] > 0)
+    if UNITS[name].by_parts:
+        by_part = sum(part["energy_pj"] for part in record["parts"])
+        assert by_part == pytest.approx(record["energy_pj"], rel=0.002)
+        assert record["ram_pj"] > 0
 
 
 def test_energy_follows_the_data():
