@@ -5,7 +5,7 @@ from typing import Any
 from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import memory, stream, wiring
 
-from blockspike.hdl.arith.bits import named
+from blockspike.hdl.arith.bits import choose, named
 from blockspike.hdl.ram import SinglePortRam
 from blockspike.hdl.streams import register
 
@@ -26,77 +26,105 @@ class Queue(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        full, holding, pop = (Signal(name=name) for name in ("full", "holding", "pop"))
-        push = named(m, "push", self.i.valid & self.i.ready)
-        tail, next_tail = self._pointer(m, "tail", push)
-        head, next_head = self._pointer(m, "head", pop)
-        with m.If(push != pop):
-            m.d.sync += full.eq(push & (next_tail == head))
-            m.d.sync += holding.eq(push | (next_head != tail))
-        m.d.comb += Value.cast(self.o.payload).eq(self._store(m, push, tail, pop, head))
-        if self.registered:
-            free = named(m, "free", self.o.ready | ~self.o.valid)
-            m.d.comb += [pop.eq(holding & free), self.i.ready.eq(~full | free)]
-            with m.If(free):
-                m.d.sync += self.o.valid.eq(holding)
-        else:
-            m.d.comb += [
-                pop.eq(holding & self.o.ready),
-                self.o.valid.eq(holding),
-                self.i.ready.eq(~full),
-            ]
-        return m
-
-    def _store(self, m: Module, push: Value, tail: Value, pop: Value, head: Value) -> Value:
-        """Write the input at `tail`, and return what is read at `head`."""
         width = len(Value.cast(self.i.payload))
         m.submodules.store = store = memory.Memory(shape=width, depth=self.depth, init=[])
         write = store.write_port()
         read = store.read_port(domain="sync" if self.registered else "comb")
-        m.d.comb += [write.addr.eq(tail), write.data.eq(self.i.payload), write.en.eq(push)]
-        m.d.comb += read.addr.eq(head)
+        ring = _Ring(m, "", self.depth)
+        m.d.comb += [
+            ring.push.eq(self.i.valid & self.i.ready),
+            write.addr.eq(ring.tail),
+            write.data.eq(self.i.payload),
+            write.en.eq(ring.push),
+            read.addr.eq(ring.head),
+            Value.cast(self.o.payload).eq(read.data),
+        ]
         if self.registered:
-            m.d.comb += read.en.eq(pop)
-        return read.data
+            free = named(m, "free", self.o.ready | ~self.o.valid)
+            m.d.comb += [
+                ring.pop.eq(ring.holding & free),
+                read.en.eq(ring.pop),
+                self.i.ready.eq(~ring.full | free),
+            ]
+            with m.If(free):
+                m.d.sync += self.o.valid.eq(ring.holding)
+        else:
+            m.d.comb += [
+                ring.pop.eq(ring.holding & self.o.ready),
+                self.o.valid.eq(ring.holding),
+                self.i.ready.eq(~ring.full),
+            ]
+        return m
 
-    def _pointer(self, m: Module, name: str, step: Value) -> tuple[Signal, Signal]:
-        pointer = Signal(range(self.depth), name=name)
-        following = Mux(pointer == self.depth - 1, 0, pointer + 1)
-        following = named(m, f"next_{name}", following[: len(pointer)])
-        with m.If(step):
-            m.d.sync += pointer.eq(following)
-        return pointer, following
 
-
-class RamQueue(Queue):
+class RamQueue(wiring.Component):
     """A first-in, first-out queue in two single-port RAMs, which hold the even and the odd beats.
-    A write that meets a read of its own RAM waits one cycle, when the next read is of the other.
+    Each RAM reads ahead whenever its output is free. A write that meets a read waits one cycle.
 
-    It behaves as a registered `Queue` does, in about half the area of a two-port RAM. The RAMs
-    hold `words` beats together, rounded up to an even number, and their output holds one more.
+    It passes a beat every cycle, two cycles late, in about half the area of a two-port RAM. The
+    RAMs hold `words` beats together, rounded up to an even number, and their outputs two more.
+    `i.ready` and the RAMs' addresses come from registers, whatever `o.ready` does.
     """
 
     def __init__(self, shape: Any, words: int) -> None:
-        super().__init__(shape, words + words % 2 + 1, registered=True)
+        self.depth = -(-words // 2)
+        ends = stream.Signature(shape)
+        super().__init__({"i": wiring.In(ends), "o": wiring.Out(ends)})
 
-    def _store(self, m: Module, push: Value, tail: Value, pop: Value, head: Value) -> Value:
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
         word = Value.cast(self.i.payload)
-        late_word, late_row = (
-            register(m, word, 1, "late_word"),
-            register(m, tail[1:], 1, "late_row"),
-        )
-        outputs = []
+        late_word = register(m, word, 1, "late_word")
+        turns, banks = [], []
+        for name, end in (("taking_odd", self.i), ("giving_odd", self.o)):
+            turns.append(Signal(name=name))
+            m.d.sync += turns[-1].eq(turns[-1] ^ (end.valid & end.ready))
         for parity, name in enumerate(("even", "odd")):
-            m.submodules[name] = ram = SinglePortRam(len(word), self.depth // 2)
-            reading = named(m, f"{name}_reading", pop & (head[0] == parity))
-            writing = named(m, f"{name}_writing", push & (tail[0] == parity))
-            late = Signal(name=f"{name}_late")
-            m.d.sync += late.eq(reading & writing)
+            m.submodules[name] = ram = SinglePortRam(len(word), self.depth)
+            ring = _Ring(m, f"{name}_", self.depth)
+            showing, late = (Signal(name=f"{name}_{flag}") for flag in ("showing", "late"))
+            late_tail = register(m, ring.tail, 1, f"{name}_late_tail")
+            taking, giving = (turn if parity else ~turn for turn in turns)
+            m.d.sync += [
+                showing.eq(ring.pop | showing & ~(giving & self.o.ready)),
+                late.eq(ring.pop & ring.push),
+            ]
             m.d.comb += [
-                ram.enable.eq(reading | writing | late),
-                ram.write.eq(~reading),
-                ram.address.eq(Mux(reading, head[1:], Mux(late, late_row, tail[1:]))),
+                ring.pop.eq(ring.holding & ~showing),
+                ring.push.eq(taking & self.i.valid & self.i.ready),
+                ram.enable.eq(ring.pop | ring.push | late),
+                ram.write.eq(~ring.pop),
+                ram.address.eq(Mux(ring.pop, ring.head, Mux(late, late_tail, ring.tail))),
                 ram.write_data.eq(Mux(late, late_word, word)),
             ]
-            outputs.append(ram.read_data)
-        return Mux(head[0], *outputs)  # the head has moved past the word that was read
+            banks.append((~ring.full | ~showing, showing, ram.read_data))
+        rooms, shown, words = zip(*banks, strict=True)
+        m.d.comb += [
+            self.i.ready.eq(choose(turns[0], rooms)),
+            self.o.valid.eq(choose(turns[1], shown)),
+            Value.cast(self.o.payload).eq(choose(turns[1], words)),
+        ]
+        return m
+
+
+class _Ring:
+    """The pointers of a circular buffer. The caller drives `push` and `pop`."""
+
+    def __init__(self, m: Module, prefix: str, depth: int) -> None:
+        self.push, self.pop, self.full, self.holding = (
+            Signal(name=prefix + name) for name in ("push", "pop", "full", "holding")
+        )
+        self.tail, next_tail = _pointer(m, f"{prefix}tail", depth, self.push)
+        self.head, next_head = _pointer(m, f"{prefix}head", depth, self.pop)
+        with m.If(self.push != self.pop):
+            m.d.sync += self.full.eq(self.push & (next_tail == self.head))
+            m.d.sync += self.holding.eq(self.push | (next_head != self.tail))
+
+
+def _pointer(m: Module, name: str, depth: int, step: Value) -> tuple[Signal, Signal]:
+    pointer = Signal(range(depth), name=name)
+    following = Mux(pointer == depth - 1, 0, pointer + 1)
+    following = named(m, f"next_{name}", following[: len(pointer)])
+    with m.If(step):
+        m.d.sync += pointer.eq(following)
+    return pointer, following

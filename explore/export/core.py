@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from blockspike.explore.export.rams import choose_layouts, find_models, macro_files
 from blockspike.explore.export.rendering import render
-from blockspike.explore.export.testbench import stream_testbench
+from blockspike.explore.export.software import software_files
+from blockspike.explore.export.testbench import make_testbench
 from blockspike.explore.sweep.jobs import Flow
-from blockspike.golden.spec import Spec
+from blockspike.golden.accelerator.registers import REGISTERS
 from blockspike.hdl.emit import Design, emit
 from blockspike.hdl.unit import Unit
 from blockspike.support.errors import InputError
@@ -30,6 +31,8 @@ class ExportOptions:
     seed: int = 1
     #: The command line that the data sheet shows.
     command: str = ""
+    #: For the accelerator's software: `model` and the other keywords of `software_files`.
+    software: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.flow is None and self.period_ns is None:
@@ -60,7 +63,7 @@ def write_export(files: Mapping[str, str | bytes], out: Path) -> list[Path]:
     return [out / name for name in files]
 
 
-def export_files(unit: Unit[Any], spec: Spec, options: ExportOptions) -> Files:
+def export_files(unit: Unit[Any], spec: Any, options: ExportOptions) -> Files:
     """Every file of a unit's export, by its path in the folder."""
     design = emit(unit, spec)
     manifest, name, flow = design.manifest, unit.name, options.flow
@@ -68,7 +71,8 @@ def export_files(unit: Unit[Any], spec: Spec, options: ExportOptions) -> Files:
         raise InputError(
             f"this {name} has no RAM, so --ihp-sram has nothing to build; leave it out"
         )
-    bench = stream_testbench(unit, spec, design, options.seed)
+    software = software_files(spec, **options.software) if unit.runs_programs else {}
+    bench = make_testbench(unit, spec, design, options.seed)
     cost = flow and flow.synthesize(design.verilog, design.top, unit.by_parts or None).cost
     period_ns = options.period_ns or (cost or {})["period_ns"]
     rtl, rams = _rtl(design), manifest["rams"]
@@ -77,12 +81,19 @@ def export_files(unit: Unit[Any], spec: Spec, options: ExportOptions) -> Files:
         rams = choose_layouts(rams, cost, period_ns)
         files |= macro_files(design, rams, find_models(options.ihp_models, rams))
         files[f"{name}_ihp.f"] = f"rtl/{name}.v\nrtl/{name}_rams_ihp.v\n"
-    files |= {f"{name}.json": design.manifest_text, **design.images}
+    files |= {f"{name}.json": design.manifest_text, **design.images, **software}
     files["tb/testbench.v"] = bench.verilog
     files |= {f"vectors/{file}": text for file, text in bench.vectors.items()}
-    facts = {"unit": unit, "manifest": manifest, "rtl": list(rtl), "rams": rams, "bench": bench}
+    facts: dict[str, Any] = {
+        "unit": unit,
+        "manifest": manifest,
+        "rtl": list(rtl),
+        "rams": rams,
+        "bench": bench,
+    }
     facts |= {"cost": cost, "period_ns": period_ns, "options": options}
     facts |= {"notes": getattr(unit.component, "port_notes", {}), "files": list(files)}
+    facts["registers"] = REGISTERS if unit.runs_programs else {}
     for template, path in (
         ("Makefile", "Makefile"),
         ("constraints.sdc", f"{name}.sdc"),

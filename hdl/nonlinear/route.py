@@ -53,7 +53,7 @@ class Router(Stage):
             ]
             valid, ready = Mux(busy, divider.o.valid, valid), Mux(dividing, divider.i.ready, ready)
             if spec.elementwise:
-                held = Signal(range(spec.row_beats + spec.reciprocal_wait + 1))
+                held = Signal(range(spec.row_beats + spec.reciprocal_wait + 2))
                 enters, leaves = (end.valid & end.ready for end in (divider.i, divider.o))
                 m.d.sync += held.eq(held + enters - leaves)
                 # A register of its own, since every earlier stage's enable hangs on it.

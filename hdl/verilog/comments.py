@@ -54,5 +54,7 @@ def group_notes(component: Any, members: Sequence[Member]) -> list[str]:
             text = f"`{group}`"
         else:
             text = "Inputs" if member.is_input else "Outputs"
-        texts.append(f"{text}: {note.rstrip('.')}." if note else f"{text}.")
+        texts.append(
+            f"{text}{',' if ':' in note else ':'} {note.rstrip('.')}." if note else f"{text}."
+        )
     return texts

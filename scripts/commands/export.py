@@ -11,8 +11,12 @@ from blockspike.explore.export.core import (
     export_files,
     write_export,
 )
+from blockspike.golden.store import load_tensors
 from blockspike.scripts.flow_options import check_writable, flow_options, make_flow
-from blockspike.scripts.options import Chosen, json_option, print_json, unit_group
+from blockspike.scripts.options import Chosen, given, json_option, print_json, unit_group
+from blockspike.support.errors import InputError
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @unit_group
@@ -28,6 +32,12 @@ from blockspike.scripts.options import Chosen, json_option, print_json, unit_gro
     help="Also build the RAMs from IHP's macros, whose Verilog models are here.",
 )
 @click.option("--seed", type=click.IntRange(0), default=1, help="Of the testbench's vectors.")
+@click.option("--model", help="Accelerator: also a memory image and a C text generator for it.")
+@click.option(
+    "--context", type=int, help="Most tokens in that program's text. [default: --max-row]"
+)
+@click.option("--calibrate", type=_FILE, help="Round its weights with error feedback on this text.")
+@click.option("--weights", type=_FILE, help="Or take them from `perplexity --save-weights`.")
 @flow_options
 @json_option
 def command(
@@ -44,11 +54,17 @@ def command(
     """Write a folder with a unit's Verilog, constraints, testbench and data sheet."""
     check_destination(out)
     check_writable(out)
+    software = given(settings, ("model", "context", "calibrate", "weights"))
+    if software and not any(unit.runs_programs for unit, _ in chosen):
+        raise InputError(f"--{next(iter(software))} is for the accelerator; leave it out")
+    if "weights" in software:
+        software["weights"] = load_tensors(software["weights"])
     options = ExportOptions(
         flow=make_flow(**settings) if costs else None,
         period_ns=period,
         ihp_models=ihp_sram,
         seed=seed,
+        software=software,
         command=shlex.join(["blockspike", *sys.argv[1:]]),
     )
     files = {

@@ -1,8 +1,5 @@
 """The compiled batch simulator: whole arrays through any unit's emitted Verilog."""
 
-import os
-import shutil
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,16 +13,13 @@ from blockspike.golden.spec import Spec
 from blockspike.golden.traffic import Beats, Traffic, beat_count
 from blockspike.hdl.emit import Design, emit
 from blockspike.hdl.unit import Unit
-from blockspike.sim_tests.harness.simulators import simulator_env
+from blockspike.sim_tests.harness.compiled import compile_simulator
 from blockspike.sim_tests.harness.wires import Port, Stream, plain_ports, streams_of
-from blockspike.support.cache import cached_folder, digest
 from blockspike.support.files import scratch_folder
 from blockspike.support.processes import run_tool
 
 _PATIENCE = 1_000_000  # cycles with no beat on any stream, after which the unit has hung
-_BUILD_SECONDS = 3600
 _RUN_SECONDS = 24 * 3600
-_RUNTIME_OBJECTS = ("verilated.o", "verilated_threads.o")
 
 
 @dataclass(frozen=True)
@@ -102,10 +96,7 @@ def _compiled(unit: Unit[Any], spec: Spec) -> tuple[dict[str, Stream], Path]:
         "streams.h": _bindings(design, streams, roles),
         "batch.cpp": files(__package__).joinpath("batch.cpp").read_text(encoding="utf-8"),
     }
-    folder = cached_folder(
-        "batch", digest(*sources.values()), lambda target: _build(design.top, sources, target)
-    )
-    return streams, folder / "simulator"
+    return streams, compile_simulator(design.top, sources)
 
 
 def _bindings(design: Design, streams: dict[str, Stream], roles: dict[str, str]) -> str:
@@ -118,32 +109,3 @@ def _bindings(design: Design, streams: dict[str, Stream], roles: dict[str, str])
         ports = ", ".join(f"{{&unit.{p.name}, {_bytes(p)}}}" for p in stream.fields.values())
         lines.append(f'{{"{name}", {roles[name]}, {flags}, {{{ports}}}}},')
     return "\n".join([*lines, "};\n"])
-
-
-def _build(top: str, sources: dict[str, str], target: Path) -> None:
-    print(f"Compiling a simulator for {top}, once", file=sys.stderr)
-    env = simulator_env("verilator")
-    version = run_tool("verilator", ["verilator", "--version"], timeout=60, env=env)
-    with scratch_folder() as folder:
-        for file, text in sources.items():
-            (folder / file).write_text(text, encoding="utf-8")
-        verilate = ["verilator", "--cc", "--exe", "-O3", "--Mdir", ".", "--prefix", "Vunit"]
-        verilate += ["--x-initial", "fast", "--top-module", top, "design.v", "batch.cpp"]
-        run_tool("verilator", verilate, timeout=_BUILD_SECONDS, cwd=folder, env=env)
-
-        def make(*goals: str) -> None:
-            command = ["make", "-f", "Vunit.mk", f"-j{os.cpu_count() or 1}", "OPT_FAST=-O1", *goals]
-            settings = {**env, "MAKEFLAGS": ""}
-            run_tool("the C++ compiler", command, timeout=_BUILD_SECONDS, cwd=folder, env=settings)
-
-        def build_runtime(shared: Path) -> None:
-            make(*_RUNTIME_OBJECTS)
-            for file in _RUNTIME_OBJECTS:
-                shutil.copyfile(folder / file, shared / file)
-
-        # Verilator's own library takes longer to compile than a small design does.
-        runtime = cached_folder("batch", digest(version), build_runtime)
-        for file in _RUNTIME_OBJECTS:
-            shutil.copyfile(runtime / file, folder / file)
-        make("Vunit")
-        shutil.move(folder / "Vunit", target / "simulator")

@@ -15,7 +15,7 @@ from blockspike.hdl.unit import Unit
 from blockspike.sim_tests.harness.jobs import make_job
 from blockspike.sim_tests.harness.launch import run_cocotb
 from blockspike.sim_tests.harness.wires import Stream, streams_of
-from blockspike.support.errors import VerificationError
+from blockspike.support.errors import InputError, VerificationError
 from blockspike.support.files import scratch_folder
 
 _INPUTS_SHOWN = 4
@@ -52,6 +52,13 @@ def verify(
     cases are checked only on the unit's own stimulus.
     """
     design = design or emit(unit, spec)
+    if unit.runs_programs:
+        from blockspike.sim_tests.harness.programs import verify_programs
+
+        if inputs is not None:
+            raise InputError(f"{unit.name} runs programs, and takes no beats of input")
+        settings: dict[str, Any] = {"simulator": simulator, "flags": flags, "waves": waves}
+        return verify_programs(unit, spec, design, seed=seed, timeout=timeout, **settings)
     corners: dict[str, Any] = {}
     own_stimulus = inputs is None
     if inputs is None:

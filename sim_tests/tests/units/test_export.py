@@ -78,6 +78,18 @@ def test_make_test_fails_on_a_fault(mac, tmp_path, file, old, new, report):
     assert done.returncode and re.search(report, done.stdout)
 
 
+def test_the_accelerator_runs_its_programs_and_fails_when_it_is_wrong(tmp_path):
+    small = UNITS["accelerator"].presets[0]
+    words = [f"--{name.replace('_', '-')}={value}" for name, value in small.items()]
+    folder = export(tmp_path, "accelerator", *words, *QUICK)
+    assert "PASS accelerator" in run(folder, "make", "test").stdout
+    assert (folder / "software/blockspike_registers.h").exists()
+    rams = folder / "rtl/accelerator_rams.v"
+    rams.write_text(rams.read_text().replace("= write_data;", "= write_data ^ 1'd1;"))
+    done = run(folder, "make", "test")
+    assert done.returncode and "FAIL" in done.stdout
+
+
 def test_the_manuals_steps_end_in_a_pass(tmp_path):
     page = (Path(__file__).parents[3] / "docs/export.md").read_text()
     steps = re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1]
