@@ -38,12 +38,16 @@ def window_numbers(beats: Beats) -> Integers:
 
 
 def spike_events(spec: NeuronSpec, levels: ArrayLike) -> Beats:
-    """Levels shaped (windows, neurons) as events, by time and then index, with closing beats."""
+    """Levels shaped (windows, neurons) as events, with closing beats, as a layer sends them.
+
+    The order is by time and then index, or in the mac style by index alone.
+    """
     rows = np.asarray(levels, np.int64)
     _check_range("levels", rows, 0, spec.steps)
     windows, indices = np.nonzero(rows)
     times = np.append(times_of(spec, rows[windows, indices]), np.full(len(rows), spec.silent))
-    order = np.lexsort((times, np.append(windows, np.arange(len(rows)))))
+    ranks = times == spec.silent if spec.style == "mac" else times
+    order = np.lexsort((ranks, np.append(windows, np.arange(len(rows)))))
     return {
         "index": np.append(indices, np.zeros(len(rows), np.int64))[order],
         "time": times[order],
@@ -72,20 +76,31 @@ def table_traffic(spec: NeuronSpec, table: Integers) -> Traffic:
 
 def layer_setup(spec: LayerSpec, layer: Layer) -> Traffic:
     """The beats that load `layer`. Anything that the ports cannot hold is refused."""
-    if layer.weights.shape != (spec.neurons, spec.fan_in) or layer.signed != spec.signed:
-        raise InputError("the layer's neurons, fan-in and signedness must be those of the spec")
+    neurons, fan_in = layer.weights.shape
+    if neurons != spec.neurons or fan_in > spec.fan_in:
+        raise InputError(f"the layer must have {spec.neurons} neurons, of {spec.fan_in} inputs")
+    kind = layer.signed, layer.threshold is None, layer.dead_zone is not None
+    if kind != (spec.signed, spec.readout, spec.has_dead_zone):
+        raise InputError("the layer and the spec must agree in signed, readout and silent_zero")
+    if layer.input_zero not in (0, spec.input_zero * spec.silent_zero):
+        raise InputError(f"input_zero must be 0, or with silent_zero {spec.input_zero}")
     _check_range("weights", layer.weights, *spec.weight_range)
     if spec.weight_bits == 1 and not layer.weights.all():
         raise InputError("one-bit weights are -1 or +1, never 0")
     half = 1 << spec.bias_bits - 1
     _check_range("biases", layer.bias, -half, half - 1)
-    _check_range("the threshold", np.array(layer.threshold), 0, (1 << spec.threshold_bits) - 1)
+    setup = {"biases": layer.bias[None]}
+    if not spec.readout:
+        setup["threshold"] = np.array([layer.threshold])
+        _check_range("the threshold", setup["threshold"], 0, (1 << spec.threshold_bits) - 1)
+    if spec.silent_zero:
+        setup["signed_inputs"] = np.array([int(layer.input_zero > 0)])
+    if spec.has_dead_zone:
+        setup["dead_zone"] = np.array([layer.dead_zone])
+        _check_range("the dead zone", setup["dead_zone"], 0, spec.steps // 2)
     return {
-        "weights": {
-            "index": np.arange(spec.fan_in),
-            "values": weight_fields(spec, layer.weights.T),
-        },
-        "setup": {"threshold": np.array([layer.threshold]), "biases": layer.bias[None]},
+        "weights": {"index": np.arange(fan_in), "values": weight_fields(spec, layer.weights.T)},
+        "setup": setup,
         **table_traffic(spec, layer.table),
     }
 
@@ -95,8 +110,9 @@ def integrate(spec: NeuronSpec, inputs: Traffic) -> tuple[Integers, NDArray[np.b
     beats, setup = inputs["i"], inputs["setup"]
     levels, windows = levels_at(spec, beats["time"]), window_numbers(beats)
     starts = np.flatnonzero(np.diff(windows, prepend=-1))
-    spiking = levels > 0
+    spiking, zero = levels > 0, 0
     if isinstance(spec, LayerSpec):
+        zero = spec.input_zero if spec.silent_zero and setup["signed_inputs"][-1] else 0
         memory = _written(inputs["weights"]["index"], inputs["weights"]["values"], spec.fan_in)
         weights = memory[np.minimum(beats["index"], spec.fan_in - 1)]
         faults = (beats["error"] == 1) | spiking & (beats["index"] >= spec.fan_in)
@@ -109,7 +125,7 @@ def integrate(spec: NeuronSpec, inputs: Traffic) -> tuple[Integers, NDArray[np.b
     table = spec.nominal_table
     if spec.table == "loaded":
         table = _written(inputs["table"]["step"], inputs["table"]["entry"], spec.steps)
-    products = field_weights(spec, weights) * responses(table, levels)[:, None]
+    products = field_weights(spec, weights) * responses(table, levels, zero)[:, None]
     crowded = np.bincount(windows, spiking) > spec.fan_in
     return np.add.reduceat(products, starts) + bias, np.logical_or.reduceat(
         faults, starts
@@ -122,6 +138,9 @@ def neuron_model(spec: NeuronSpec, inputs: Traffic) -> Traffic:
 
 
 def layer_model(spec: LayerSpec, inputs: Traffic) -> Traffic:
+    if spec.readout:
+        membranes, broken = integrate(spec, inputs)
+        return {"o": {"membranes": membranes * ~broken[:, None], "error": broken.astype(np.int64)}}
     levels, errors = _respond(spec, inputs)
     events = spike_events(spec, levels)
     events["error"][events["last"] == 1] = errors
@@ -130,7 +149,8 @@ def layer_model(spec: LayerSpec, inputs: Traffic) -> Traffic:
 
 def _respond(spec: NeuronSpec, inputs: Traffic) -> tuple[Integers, Integers]:
     membranes, errors = integrate(spec, inputs)
-    levels = fire(membranes, inputs["setup"]["threshold"][-1], spec.bits, spec.signed)
+    setup = {field: values[-1] for field, values in inputs["setup"].items()}
+    levels = fire(membranes, setup["threshold"], spec.bits, spec.signed, setup.get("dead_zone"))
     return levels * ~errors[:, None], errors.astype(np.int64)
 
 

@@ -8,10 +8,12 @@ import numpy as np
 
 from blockspike.golden.spec import Spec, option
 from blockspike.golden.ttfs.device import Device, Integers, Sampling, load_device, step_count
+from blockspike.golden.ttfs.neuron import zero_level
 from blockspike.support.errors import InputError
 
 MAX_WINDOW_CYCLES = 16384
-_STYLE_HELP = "table: weight times table entry. running-sum: no multiplier, ideal table only."
+#: The integer layer divides this many bits of a level in each cycle.
+BITS_A_STAGE = 2
 
 
 def index_bits(count: int) -> int:
@@ -26,7 +28,8 @@ class NeuronSpec(Spec):
     signed: bool = option(False, "Shift the threshold by half the levels, for signed outputs.")
     style: str = option(
         "table",
-        f"{_STYLE_HELP} mac: the integer baseline, which divides instead of firing.",
+        "table: weight times table entry. running-sum: no multiplier, ideal table only. "
+        "mac: the integer baseline, which divides instead of firing.",
         choices=("table", "running-sum", "mac"),
     )
     table: str = option("rom", "Fix the decay table, or load it.", choices=("rom", "loaded"))
@@ -128,9 +131,32 @@ class NeuronSpec(Spec):
 @dataclass(frozen=True, kw_only=True)
 class LayerSpec(NeuronSpec):
     fan_in: int = option(64, "Inputs of the layer.", limits=(1, 1 << 16))
-    style: str = option("table", _STYLE_HELP, choices=("table", "running-sum"))
     neurons: int = option(16, "Neurons, all updated in the same cycle.", limits=(1, 256))
+    silent_zero: bool = option(False, "Send no spike for a signed zero, in and out.")
+    readout: bool = option(False, "Give each window's membranes instead of firing.")
+
+    def validate(self) -> None:
+        super().validate()
+        if self.readout and self.signed:
+            raise InputError("a layer with --readout does not fire; leave out --signed")
+        if self.silent_zero and (self.style == "running-sum" or self.bits == 1):
+            raise InputError("--silent-zero needs --style table or mac, and --bits of 2 or more")
+
+    @property
+    def has_dead_zone(self) -> bool:
+        return self.silent_zero and self.signed
+
+    @property
+    def input_zero(self) -> int:
+        """The ideal table entry of a signed zero."""
+        return zero_level(self.bits, True) << self.fraction_bits
 
     @property
     def latency(self) -> int:
-        return super().latency + 2
+        # The shortest job leaves every neuron at the lowest level, which a dead zone makes fire.
+        if self.readout:
+            return 3 + self.steps * (self.style == "running-sum")
+        if self.style == "mac":
+            return 3 + -(-self.bits // BITS_A_STAGE) + self.neurons * (not self.has_dead_zone)
+        early = self.silent - int(self.ticks[-2]) if self.has_dead_zone else 0
+        return super().latency + 3 - early

@@ -32,10 +32,13 @@ def stimulus(spec: NeuronSpec, rng: np.random.Generator) -> Traffic:
         noisy = spec.sampling.device.with_variation(_VARIATION).sample(spec.bits, spec.clock)
         table = noisy.noisy_table(spec.fraction_bits, rng)
         table[0] = spec.largest_entry
-    # The largest product alone spans the schedule. An odd step makes every low bit of V count.
-    threshold = max(int(high * table[0]) // (spec.steps + 1) - 1, 0) | 1
-    bias = threshold * (1 - zero_level(spec.bits, spec.signed)) - high * int(table[-1])
     layered = isinstance(spec, LayerSpec)
+    zero = spec.input_zero if isinstance(spec, LayerSpec) and spec.silent_zero else 0
+    entries = table - zero
+    weakest = np.flatnonzero(entries > 0)[-1]
+    # The largest product alone spans the schedule. An odd step makes every low bit of V count.
+    threshold = max(int(high * entries[0]) // (spec.steps + 1) - 1, 0) | 1
+    bias = threshold * (1 - zero_level(spec.bits, spec.signed)) - high * int(entries[weakest])
     # What the beats of a window carry: a weight, or the index of one.
     most, least = (0, spec.fan_in - 1) if layered else (high, low)
 
@@ -50,7 +53,7 @@ def stimulus(spec: NeuronSpec, rng: np.random.Generator) -> Traffic:
     full = np.zeros(spec.fan_in, np.int64)
     windows = [
         window([spec.silent], most),
-        window([spec.ticks[-2]], most),
+        window([spec.ticks[weakest]], most),
         window(full, most),
         window(full, least),
         window([*full, 0], most),
@@ -77,7 +80,10 @@ def stimulus(spec: NeuronSpec, rng: np.random.Generator) -> Traffic:
             bias - rng.integers(0, threshold + 1, spec.neurons) * (np.arange(spec.neurons) > 0),
             -(1 << spec.bias_bits - 1),
         )
-        setup = layer_setup(spec, Layer(weights, biases, threshold, table, spec.signed))
+        dead_zone = int(rng.integers(spec.steps // 2)) if spec.has_dead_zone else None
+        height = None if spec.readout else threshold
+        layer = Layer(weights, biases, height, table, spec.signed, dead_zone, zero)
+        setup = layer_setup(spec, layer)
     else:
         setup = {"setup": {"threshold": np.array([threshold]), "bias": np.array([bias])}}
         setup |= table_traffic(spec, table)
@@ -97,13 +103,10 @@ def corners(spec: NeuronSpec, inputs: Traffic) -> dict[str, Any]:
     beats = inputs["i"]
     membranes, errors = integrate(spec, inputs)
     membranes = membranes[~errors]
-    schedule = threshold_schedule(inputs["setup"]["threshold"][-1], spec.bits, spec.signed)
     levels, windows = levels_at(spec, beats["time"]), window_numbers(beats)
     spikes = np.bincount(windows, levels > 0)
     reached = {
         "no input spikes": (spikes == 0).any(),
-        "membrane exactly on a threshold": np.isin(membranes, schedule).any(),
-        "no output spike": (membranes < schedule[-1]).any(),
         "the whole fan-in in the first step": (
             np.bincount(windows, levels == spec.steps)[~errors] == spec.fan_in
         ).any(),
@@ -111,10 +114,16 @@ def corners(spec: NeuronSpec, inputs: Traffic) -> dict[str, Any]:
     }
     if spec.fan_in > 1:
         reached["negative membrane"] = (membranes < 0).any()
-        reached["saturation"] = (membranes > schedule[0]).any()
         reached["spikes out of order"] = (
             (np.diff(levels) > 0) & (levels[:-1] > 0) & (np.diff(windows) == 0)
         ).any() or spec.steps == 1
+    if "threshold" in inputs["setup"]:
+        schedule = threshold_schedule(inputs["setup"]["threshold"][-1], spec.bits, spec.signed)
+        reached["membrane exactly on a threshold"] = np.isin(membranes, schedule).any()
+        reached["membrane below every threshold"] = (membranes < schedule[-1]).any()
+        # A signed input reaches only half as far.
+        if spec.fan_in > 1 + 2 * ("signed_inputs" in inputs["setup"]):
+            reached["saturation"] = (membranes > schedule[0]).any()
     if isinstance(spec, LayerSpec):
         reached["an error from the layer before"] = beats["error"].any()
     return reached

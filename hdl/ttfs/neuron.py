@@ -1,6 +1,6 @@
 """One time-to-first-spike neuron, and the integer neuron that it is measured against."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import wiring
@@ -9,20 +9,29 @@ from amaranth.lib.wiring import In, Out
 from blockspike.golden.ttfs.spec import NeuronSpec
 from blockspike.hdl.streams import beats
 from blockspike.hdl.ttfs.membrane import multiply_add, weight_shape
-from blockspike.hdl.ttfs.timing import Schedule, look_up, step_at, table_ports
-from blockspike.hdl.ttfs.window import Window, add_neurons, hold_setup
+from blockspike.hdl.ttfs.timing import TABLE_NOTE, Schedule, look_up, step_at, table_ports
+from blockspike.hdl.ttfs.window import Window, above_threshold, add_neurons, hold_setup
 
 
 class TtfsNeuron(wiring.Component):
-    """V = bias + the sum of weight * table[step]; fires at the first step k with V >= theta_k.
+    """A time-to-first-spike neuron. It sums a window's weighted spikes, and then fires once, at
+    the first step whose falling threshold that sum reaches.
 
-    theta_k = threshold * (T - k), or threshold * (T - k - (T + 1) / 2) when signed. Each window of
+    The sum is V = bias + the sum of weight * table[step]. The threshold at step k is
+    threshold * (T - k), or threshold * (T - k - (T + 1) / 2) when signed. Each window of
     `i` gives one beat of `o`, whose time is the spec's `silent` if the neuron did not fire. V
     cannot overflow; a window of more than `fan_in` spikes gives no spike and sets `error`.
 
     It takes a spike a cycle, then one cycle for each unit of time until it fires. Send `setup`
     and `table` between windows.
     """
+
+    port_notes: ClassVar = {
+        "i": "One input spike a beat, with its weight; `last` ends the window.",
+        "o": "The time of each window's output spike.",
+        "setup": "The threshold's fall in one step, and the bias.",
+        "table": TABLE_NOTE,
+    }
 
     def __init__(self, spec: NeuronSpec) -> None:
         self._spec = spec
@@ -38,7 +47,7 @@ class TtfsNeuron(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m, spec, beat = Module(), self._spec, self.i.payload
-        threshold, bias = hold_setup(m, self.setup, "threshold", "bias")
+        threshold, bias = hold_setup(m, self.setup).values()
         step = step_at(m, spec, beat.time)
         window = Window(m, spec, self.i.valid, step, beat.last)
         m.d.comb += [
@@ -53,7 +62,8 @@ class TtfsNeuron(wiring.Component):
             self._multiply_and_divide(m, window, response, threshold, bias)
             return m
         schedule = Schedule(m, spec, threshold, window.firing, window.finish)
-        fires = add_neurons(m, spec, window, schedule, [beat.weight], [bias], response)
+        membranes = add_neurons(m, spec, window, [beat.weight], [bias], response)
+        fires = above_threshold(m, window, schedule, membranes)
         m.d.comb += [
             self.o.valid.eq(fires | schedule.closed),
             self.o.payload.time.eq(schedule.time),
@@ -69,7 +79,7 @@ class TtfsNeuron(wiring.Component):
         divisor = threshold.shift_left(spec.bits - 1)
         # Headroom for the shifts of a V that is negative or saturates, which never shrinks.
         width = spec.membrane_bits + spec.signed
-        potential = Signal(signed(width + spec.bits - 1), name="potential", reset_less=True)
+        potential = Signal(signed(width + spec.bits - 1), name="membrane", reset_less=True)
         base = Signal(signed(width), name="base")
         remainder = Signal(signed(len(potential) + 1), name="remainder")
         m.d.comb += [

@@ -3,13 +3,14 @@
 from typing import Any
 
 from amaranth import Array, Cat, Module, Mux, Signal, Value, signed
-from amaranth.lib import memory
 from amaranth.lib.wiring import In, Member
 
 from blockspike.golden.ttfs.device import ideal_table
 from blockspike.golden.ttfs.neuron import zero_level
 from blockspike.golden.ttfs.spec import NeuronSpec
-from blockspike.hdl.streams import beats
+from blockspike.hdl.streams import beats, register
+
+TABLE_NOTE = "One entry of the decay table a beat."
 
 
 def table_ports(spec: NeuronSpec) -> dict[str, Member]:
@@ -18,14 +19,14 @@ def table_ports(spec: NeuronSpec) -> dict[str, Member]:
     return {"table": In(beats(step=spec.bits, entry=spec.largest_entry.bit_length()))}
 
 
-def step_at(m: Module, spec: NeuronSpec, time: Value) -> Value:
+def step_at(m: Module, spec: NeuronSpec, time: Value, name: str = "step") -> Value:
     """The step that `time` falls in; T, all ones, for no spike."""
     if not spec.clock:
         return time
-    passed = Signal(spec.steps, name="passed")
+    passed = Signal(spec.steps, name=f"{name}s_passed")
     m.d.comb += passed.eq(Cat(time >= int(tick) for tick in spec.ticks[1:]))
     # In a thermometer code, bit b of the count flips at every multiple of 2^b.
-    step = Signal(spec.bits, name="step")
+    step = Signal(spec.bits, name=name)
     m.d.comb += step.eq(Cat(passed[(1 << b) - 1 :: 1 << b].xor() for b in range(spec.bits)))
     return step
 
@@ -35,19 +36,13 @@ def look_up(m: Module, spec: NeuronSpec, step: Value, spiking: Value, load: Any)
     response = Signal(spec.largest_entry.bit_length(), name="response")
     entries = spec.nominal_table.tolist()
     if spec.table == "loaded":
-        m.submodules.decay = decay = memory.Memory(
-            shape=len(response), depth=1 << spec.bits, init=[]
-        )
-        table_write = decay.write_port()
-        table_read = decay.read_port(domain="comb")
-        m.d.comb += [
-            load.ready.eq(1),
-            table_write.en.eq(load.valid),
-            table_write.addr.eq(load.payload.step),
-            table_write.data.eq(load.payload.entry),
-            table_read.addr.eq(step),
+        # So few entries are smaller as registers than as a RAM.
+        m.d.comb += load.ready.eq(1)
+        held = [
+            register(m, load.payload.entry, load.valid & (load.payload.step == k), f"entry{k}")
+            for k in range(spec.steps)
         ]
-        entry = table_read.data
+        entry = Array([*held, 0])[step]
     elif entries == ideal_table(spec.bits, spec.fraction_bits).tolist():
         entry = (~step).shift_left(spec.fraction_bits)
     else:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from blockspike.golden.ttfs import workload
 from blockspike.golden.ttfs.events import layer_model, neuron_model
 from blockspike.golden.ttfs.spec import LayerSpec, NeuronSpec
 from blockspike.golden.ttfs.stimulus import corners, stimulus
@@ -24,6 +25,7 @@ TTFS_NEURON = Unit(
         {"fan_in": 16, "style": "mac", "signed": True},
     ),
     setup_streams=("setup", "table"),
+    workload=workload.NEURON,
 )
 
 TTFS_LAYER = Unit(
@@ -38,8 +40,11 @@ TTFS_LAYER = Unit(
         {"fan_in": 12, "neurons": 5, "table": "loaded", "signed": True},
         {"fan_in": 8, "neurons": 4, "style": "running-sum", "weight_bits": 1, "bits": 3},
         {"fan_in": 6, "neurons": 3, "bits": 3, "clock": "3.5us"},
+        {"fan_in": 9, "neurons": 3, "silent_zero": True, "signed": True, "style": "mac"},
+        {"fan_in": 7, "neurons": 2, "silent_zero": True, "readout": True, "weight_bits": 1},
     ),
     setup_streams=("weights", "setup", "table"),
+    workload=workload.LAYER,
 )
 
 UNITS: list[Unit[Any]] = [TTFS_NEURON, TTFS_LAYER]

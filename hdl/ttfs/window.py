@@ -6,6 +6,7 @@ from typing import Any
 from amaranth import Cat, Module, Mux, Signal, Value
 
 from blockspike.golden.ttfs.spec import NeuronSpec
+from blockspike.hdl.arith.bits import named
 from blockspike.hdl.streams import register
 from blockspike.hdl.ttfs.membrane import Membrane
 from blockspike.hdl.ttfs.timing import Schedule
@@ -31,7 +32,8 @@ class Window:
         self.fresh, self.firing = Signal(name="fresh", init=1), Signal(name="firing")
         self.error, self.tick = Signal(name="error"), Signal(name="tick")
         self.spike = Signal(name="spike")
-        taken, spiking = valid & self.ready, step != spec.steps
+        taken = named(m, "taken", valid & self.ready)
+        spiking = step != spec.steps
         count = Signal(range(spec.fan_in + 1), name="count")
         broken = spiking & (count == spec.fan_in)
         if fault is not None:
@@ -67,30 +69,30 @@ class Window:
             ]
 
 
-def hold_setup(m: Module, setup: Any, *fields: str) -> list[Any]:
-    """These fields of the latest beat of `setup`."""
+def hold_setup(m: Module, setup: Any) -> dict[str, Any]:
+    """The fields of the latest beat of `setup`."""
     m.d.comb += setup.ready.eq(1)
-    return [register(m, setup.payload[name], setup.valid, f"held_{name}") for name in fields]
+    names = [name for name, _ in setup.payload.shape()]
+    return {name: register(m, setup.payload[name], setup.valid, f"held_{name}") for name in names}
 
 
 def add_neurons(
     m: Module,
     spec: NeuronSpec,
     window: Window,
-    schedule: Schedule,
     weights: Sequence[Value],
     biases: Sequence[Value],
     response: Value | None,
-) -> Signal:
-    """A membrane for each weight. Gives the neurons that stand at or above the threshold."""
-    membranes = [Membrane(spec) for _ in weights]
+    fires: bool = True,
+) -> list[Membrane]:
+    """A membrane for each weight."""
+    membranes = [Membrane(spec, fires) for _ in weights]
     for index, (membrane, weight, bias) in enumerate(zip(membranes, weights, biases, strict=True)):
         m.submodules[f"neuron{index}"] = membrane
         m.d.comb += [
             membrane.fresh.eq(window.fresh),
             membrane.bias.eq(bias),
             membrane.weight.eq(weight),
-            membrane.height.eq(schedule.height),
         ]
         if response is None:
             m.d.comb += [
@@ -100,7 +102,15 @@ def add_neurons(
             ]
         else:
             m.d.comb += membrane.response.eq(response)
+    return membranes
+
+
+def above_threshold(
+    m: Module, window: Window, schedule: Schedule, membranes: Sequence[Membrane], forced: Any = 0
+) -> Signal:
+    """The neurons that stand at or above the threshold; all of them while `forced`."""
     above = Signal(len(membranes), name="above")
-    reached = Cat(membrane.reached for membrane in membranes)
+    m.d.comb += [membrane.height.eq(schedule.height) for membrane in membranes]
+    reached = Cat(membrane.reached | forced for membrane in membranes)
     m.d.comb += above.eq(Mux(schedule.open & ~window.error, reached, 0))
     return above

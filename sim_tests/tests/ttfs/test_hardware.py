@@ -1,10 +1,7 @@
 """What the presets' benches leave out: chaining, extreme sizes and planted faults."""
 
 import re
-import runpy
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -92,6 +89,8 @@ def test_a_comparator_that_misses_equality_is_caught():
         ({"clock": "1us"}, "coarsest clock"),
         ({"clock": "1ns"}, "coarser --clock"),
         ({"style": "running-sum", "table": "loaded"}, "ideal device"),
+        ({"style": "running-sum", "silent_zero": True}, "needs --style table or mac"),
+        ({"readout": True, "signed": True}, "does not fire"),
     ],
 )
 def test_impossible_settings_are_refused(options, message):
@@ -99,11 +98,37 @@ def test_impossible_settings_are_refused(options, message):
         LayerSpec(**options)
 
 
-def test_the_digits_example(tmp_path, monkeypatch, capsys):
-    example = Path(__file__).parents[3] / "examples" / "ttfs_digits.py"
-    monkeypatch.setattr(sys, "argv", ["digits", "--out", str(tmp_path)])
-    runpy.run_path(str(example), run_name="__main__")
-    lines = capsys.readouterr().out.splitlines()
-    assert "equals its quantised twin on all 450" in lines[0]
-    assert float(lines[2].split()[-1].rstrip("%")) > 92
-    assert (tmp_path / "raster.png").exists()
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"signed": True, "table": "loaded"},
+        {"signed": True, "bits": 3, "clock": "3.5us"},
+        {"style": "mac", "bits": 3},
+    ],
+    ids=str,
+)
+def test_layers_with_a_silent_zero(options):
+    spec = LayerSpec(fan_in=5, neurons=3, silent_zero=True, **options)
+    assert verify(TTFS_LAYER, spec).output_beats > 100
+
+
+@pytest.mark.parametrize("style", ["table", "mac"])
+def test_a_dead_zone_against_plain_integers(style):
+    rng = np.random.default_rng(0)
+    spec = LayerSpec(fan_in=6, neurons=4, signed=True, silent_zero=True, style=style)
+    values, weights = rng.integers(-7, 8, (40, 6)), rng.integers(-8, 8, (4, 6))
+    wanted = ((values @ weights.T + 3) // 7).clip(-7, 7)
+    assert len(np.unique(wanted)) == 15
+    wanted = np.where(abs(wanted) > 2, wanted + 8, 0)
+    unit = 1 << spec.fraction_bits
+    layer = Layer(weights, np.full(4, 3 * unit), 7 * unit, spec.nominal_table, True, 2, 8 * unit)
+    levels = np.where(values, values + 8, 0)
+    assert np.array_equal(layer.respond(levels), wanted)
+    plain = replace(TTFS_LAYER, model=lambda *_: {"o": spike_events(spec, wanted)})
+    inputs = {**layer_setup(spec, layer), "i": spike_events(spec, levels)}
+    verify(plain, spec, inputs=inputs)
+    design = emit(TTFS_LAYER, spec)
+    broken, count = re.subn(r"(in_dead_zone = [^;]*)<=", r"\1<", design.verilog)
+    assert count == 1
+    with pytest.raises(VerificationError):
+        verify(plain, spec, inputs=inputs, design=replace(design, verilog=broken))
