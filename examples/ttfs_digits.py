@@ -10,16 +10,19 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
 
-from blockspike.golden.ttfs.device import IN2O3, Integers
+from blockspike.explore.ttfs.plots import plot_raster
+from blockspike.golden.ttfs.device import IN2O3
 from blockspike.golden.ttfs.events import event_levels, spike_events
 from blockspike.golden.ttfs.neuron import Layer
 from blockspike.golden.ttfs.spec import LayerSpec
-from blockspike.scripts.ttfs.plots import plot_raster
-from blockspike.scripts.ttfs.simulation import simulate_layer
+from blockspike.sim_tests.harness.ttfs import simulate_layer
+
+Integers = NDArray[np.int64]
 
 #: One design serves both layers. The second leaves some inputs and neurons unused.
 SPEC = LayerSpec(fan_in=64, neurons=16, table="loaded")

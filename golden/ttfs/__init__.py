@@ -1,1 +1,1 @@
-"""Time-to-first-spike devices, neurons and layers, and their energy."""
+"""Time-to-first-spike devices, neurons and layers."""

@@ -7,6 +7,7 @@ fallen to (T - k) / T, so a spike at step k stands for the level T - k.
 import json
 import math
 import re
+import unicodedata
 from dataclasses import asdict, dataclass, replace
 from decimal import ROUND_FLOOR, Context
 from pathlib import Path
@@ -93,17 +94,15 @@ class Device:
 
     def duration(self, text: str) -> float:
         """A time such as `250ns`, in this device's unit. A bare number is already in it."""
-        match = re.fullmatch(r"\s*(\d*\.?\d+(?:e[-+]?\d+)?)\s*([a-z]*)\s*", plain_micro(text))
-        if not match or match[2] not in ("", *SECONDS) or not 0 < float(match[1]) < math.inf:
-            raise InputError(f"{text!r} is not a clock period; give one such as 250ns or 0.25us")
-        if not match[2]:
-            return float(match[1])
+        amount, unit = split_duration(text, "clock period")
+        if unit is None:
+            return amount
         if self.time_unit is None:
             raise InputError(
                 f"the measurement names no time unit, so {text!r} cannot be converted; give a "
                 "bare number in the measurement's own unit, or fit it with --time-unit"
             )
-        return float(match[1]) * SECONDS[match[2]] / SECONDS[self.time_unit]
+        return amount * SECONDS[unit] / SECONDS[self.time_unit]
 
     def sample(self, bits: int, clock: str | None = None) -> "Sampling":
         """The sample times for `bits`-bit activations, on a clock of this period if given."""
@@ -159,6 +158,18 @@ class Sampling:
         """One run's table: each entry drawn uniformly between the lower and the upper curve."""
         return self._fixed_point(rng.uniform(*self.device.band(self.times)), fraction_bits)
 
+    def record(self, fraction_bits: int) -> dict[str, Any]:
+        lower, upper = self.device.band(self.times)
+        return {
+            **asdict(self.device.curve),
+            "time_unit": self.device.time_unit,
+            "sample_times": self.times.tolist(),
+            "sampling_error": self.error.round(9).tolist(),
+            "decay_table": self.table(fraction_bits).tolist(),
+            "lower": lower.tolist(),
+            "upper": upper.tolist(),
+        }
+
     def _fixed_point(self, response: Floats, fraction_bits: int) -> Integers:
         return np.rint(response * (len(self.times) << fraction_bits)).astype(np.int64)
 
@@ -168,8 +179,16 @@ def ideal_table(bits: int, fraction_bits: int) -> Integers:
 
 
 def plain_micro(text: str) -> str:
-    """Lower case, with either code point for micro written as u."""
-    return re.sub("[\u00b5\u03bc]", "u", text.lower())
+    """Lower case and of ordinary width, with micro written as u."""
+    return unicodedata.normalize("NFKC", text).lower().replace("\u03bc", "u")
+
+
+def split_duration(text: str, what: str) -> tuple[float, str | None]:
+    """The number in a time such as `250ns`, and its unit if it has one."""
+    match = re.fullmatch(r"\s*(\d*\.?\d+(?:e[-+]?\d+)?)\s*([a-z]*)\s*", plain_micro(text))
+    if not match or match[2] not in ("", *SECONDS) or not 0 < float(match[1]) < math.inf:
+        raise InputError(f"{text!r} is not a {what}; give one such as 250ns or 0.25us")
+    return float(match[1]), match[2] or None
 
 
 def _ticks(times: Floats, window: float, period: float) -> Integers:

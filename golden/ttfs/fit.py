@@ -17,6 +17,8 @@ MAX_RESIDUAL = 0.1
 _LOWER = (math.log(1e-6), 0.1, 0.0)
 _UPPER = (math.log(200), 4.0, 5.0)
 _GUESS_POINTS = 500
+#: A curve that starts nearer to zero than this share of its change is a rise from zero.
+_LEAST_START = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +62,7 @@ def fit_device(
         times, values = times[inside], trace.values[inside]
         curve, fall, floor = _fit(times, values, float(window))
         residual = _rms(values - floor - fall * curve.response(times))
-        # A negative current decays upwards, so it is the magnitude that must fall.
-        if abs(floor + fall) <= abs(floor) or residual >= MAX_RESIDUAL * abs(fall):
+        if not _decays(floor + fall, floor) or residual >= MAX_RESIDUAL * abs(fall):
             peak = trace.times[inside][np.abs(values).argmax()]
             raise InputError(
                 f"{trace.name} does not decay over the window: it goes from {values[0]:g} to "
@@ -77,6 +78,12 @@ def fit_device(
     else:
         device = Device(_fit(times, values, float(window))[0], time_unit, tuple(runs))
     return Fit(device, scaled, _rms(values - device.curve.response(times)))
+
+
+def _decays(start: float, end: float) -> bool:
+    """A negative current decays upwards, and one with an offset may pass through zero."""
+    crosses = start * end < 0 and abs(start) >= _LEAST_START * abs(start - end)
+    return crosses or abs(start) > abs(end)
 
 
 def _fit(times: Floats, values: Floats, window: float) -> tuple[Decay, float, float]:

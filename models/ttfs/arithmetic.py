@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import hardshrink
 
 
 def best_processor() -> torch.device:
@@ -56,9 +57,12 @@ class _Clipped(torch.autograd.Function):
         return gradient * ctx.saved_tensors[0], None, None, None
 
 
-def fire(drive: Tensor, low: int, high: int) -> Tensor:
+def fire(drive: Tensor, low: int, high: int, dead_zone: int | None = None) -> Tensor:
     """The level at which a falling threshold meets `drive`, the membrane in threshold steps."""
-    return _Clipped.apply(drive, drive.detach().floor().clamp_(low, high), low, high + 1)
+    levels = drive.detach().floor().clamp_(low, high)
+    if dead_zone:
+        levels = hardshrink(levels, dead_zone)
+    return _Clipped.apply(drive, levels, low, high + 1)
 
 
 def sign(drive: Tensor) -> Tensor:

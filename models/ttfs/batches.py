@@ -1,14 +1,20 @@
 """Tokenised rows, grouped by length so that little of a batch is padding."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+
+from blockspike.models.ttfs.settings import Progress
+
+EVALUATION_TOKENS = 512
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,21 @@ class Corpus:
                 groups.append([])
             groups[-1].append(row)
         return groups
+
+    @torch.no_grad()
+    def predict(
+        self,
+        rows: Iterable[int],
+        logits_of: Callable[[Batch], Tensor],
+        progress: Progress | None = None,
+    ) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The logits and the targets of these rows, from the shortest row to the longest."""
+        groups, logits = self.groups(rows, EVALUATION_TOKENS), []
+        for done, group in enumerate(groups, 1):
+            logits.append(logits_of(self.batch(group)))
+            if progress:
+                progress("Evaluating", done, len(groups))
+        return torch.cat(logits).cpu().numpy(), self.targets[np.concatenate(groups)]
 
     def shuffled(
         self, rows: Sequence[int], batch_tokens: int, seed: int, start: int = 0

@@ -14,18 +14,27 @@ from torch import nn
 from blockspike.support.errors import InputError
 from blockspike.support.files import atomic_path
 
-FILE_VERSION = 1
+FILE_VERSION = 2
 WARM_UP_SHARE = 0.05
 
 
 class Checkpoint:
-    """The state of one model and its optimiser, in a run with these `settings`."""
+    """The state of one model and its optimiser, in a run with these `settings`.
+
+    A saved run with other settings is refused, or with `overwrite` passed over.
+    """
 
     def __init__(
-        self, path: Path, model: nn.Module, optimizer: torch.optim.Adam, settings: dict[str, Any]
+        self,
+        path: Path,
+        model: nn.Module,
+        optimizer: torch.optim.Adam,
+        settings: dict[str, Any],
+        overwrite: bool,
     ) -> None:
         self._path, self._model, self._optimizer = path, model, optimizer
         self._settings = json.loads(json.dumps({"version": FILE_VERSION, **settings}))
+        self._overwrite = overwrite
         self._rates = [group["lr"] for group in optimizer.param_groups]
         self.step = 0
 
@@ -33,16 +42,22 @@ class Checkpoint:
         """Load the saved state, if there is one."""
         if not self._path.exists():
             return False
-        remedy = f"repeat that run's command, choose another --out, or delete {self._path}"
         try:
             with safe_open(self._path, "pt") as file:
                 notes = file.metadata()
-                saved = json.loads(notes["settings"])
-                changed = [key for key, value in self._settings.items() if saved.get(key) != value]
-                if changed:
-                    raise InputError(
-                        f"an unfinished run differs from this one in {', '.join(changed)}; {remedy}"
-                    )
+            saved = json.loads(notes["settings"])
+            if saved["version"] == 1:
+                # It has no record of the teacher's files, so their name must do.
+                files = self._settings["teacher_files"]
+                saved |= {"version": FILE_VERSION, "teacher_files": files, "spike_penalty": 0}
+            if changed := [key for key, value in self._settings.items() if saved.get(key) != value]:
+                if self._overwrite:
+                    return False
+                raise InputError(
+                    f"the unfinished run in {self._path.parent} differs from this one in "
+                    f"{', '.join(changed)}; repeat that run's command, choose another --out, or "
+                    "start again with --overwrite"
+                )
             tensors = load_file(self._path)
         except (SafetensorError, KeyError, TypeError) as error:
             raise InputError(
@@ -66,7 +81,11 @@ class Checkpoint:
             save_file(tensors, scratch, notes)
 
     def optimise(
-        self, steps: int, loss_at: Callable[[int], torch.Tensor], save_seconds: float
+        self,
+        steps: int,
+        loss_at: Callable[[int], torch.Tensor],
+        save_seconds: float,
+        largest_gradient: float | None = None,
     ) -> Iterator[int]:
         """Take the remaining steps, yielding the count. Rates rise briefly, then fall to zero."""
         saved_at = time.monotonic()
@@ -78,6 +97,8 @@ class Checkpoint:
             if not loss.isfinite():
                 raise InputError(f"training diverged at step {self.step}; lower --learning-rate")
             loss.backward()
+            if largest_gradient:
+                nn.utils.clip_grad_norm_(self._model.parameters(), largest_gradient)
             self._optimizer.step()
             self._optimizer.zero_grad()
             self.step += 1

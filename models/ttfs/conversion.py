@@ -5,11 +5,13 @@ spikes. That absorbs most of the change from GELU to ReLU, and the errors of ear
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import hardshrink, scaled_dot_product_attention
 
+from blockspike.models.gptq import spread_errors, upper_factor
 from blockspike.models.ttfs.arithmetic import gradient_type, integer_product, weight_codes
 from blockspike.models.ttfs.batches import Batch
 from blockspike.models.ttfs.layers import (
@@ -30,7 +32,6 @@ from blockspike.models.ttfs.teacher import Teacher, TeacherBlock
 RIDGE = 0.1
 SEARCH_VALUES = 1 << 17
 SAMPLE_TOKENS = 2048
-FEEDBACK_COLUMNS = 64
 SPARE_NEURON_RATIO = 24
 TINY = 1e-6
 
@@ -124,7 +125,9 @@ def _copies(sizes: Tensor, count: int) -> Tensor:
     return shares.flatten().topk(count).indices % len(sizes)
 
 
-def _best_steps(rows: Tensor, low: int, high: int, candidates: Tensor | None = None) -> Tensor:
+def _best_steps(
+    rows: Tensor, low: int, high: int, candidates: Tensor | None = None, dead_zone: int = 0
+) -> Tensor:
     """For each row, the step with the least squared error on levels from `low` to `high`."""
     wanted = max(SEARCH_VALUES // len(rows), 2 * SAMPLE_TOKENS)
     if rows.shape[1] > wanted:
@@ -133,7 +136,11 @@ def _best_steps(rows: Tensor, low: int, high: int, candidates: Tensor | None = N
         widest = rows.abs().amax(1).clamp(min=TINY) / high
         candidates = widest * torch.logspace(0, -4, 17, base=2, device=rows.device)[:, None]
     errors = [
-        (rows / step).round_().clamp_(low, high).mul_(step).sub_(rows).square_().sum(1)
+        hardshrink((rows / step).round_().clamp_(low, high), dead_zone)
+        .mul_(step)
+        .sub_(rows)
+        .square_()
+        .sum(1)
         for step in candidates[:, :, None]
     ]
     return candidates.gather(0, torch.stack(errors).argmin(0, keepdim=True))[0]
@@ -147,7 +154,8 @@ def _weight_steps(rows: Tensor, bits: int) -> Tensor:
 
 def _choose_power_of_two(coding: Coding, rows: Tensor) -> None:
     powers = torch.logspace(-10, 2, 13, base=2, device=rows.device)[:, None].expand(-1, len(rows))
-    steps = _best_steps(rows, coding.low, coding.high, powers)
+    # One step serves channels of all sizes, so a coarse one would leave most in the dead zone.
+    steps = _best_steps(rows, coding.low, coding.high, powers, coding.dead_zone or 0)
     coding.log_step.copy_(steps.log2().view_as(coding.log_step))
 
 
@@ -165,10 +173,7 @@ class _Inputs:
         covariance.diagonal().add_(RIDGE * covariance.diagonal().mean() + 1e-4)
         # The inputs that matter most are rounded first, while the rest can still make up for it.
         self.order = covariance.diagonal().argsort(descending=True)
-        backwards = self.order.flip(0)
-        factor = torch.linalg.cholesky(covariance[backwards][:, backwards]).flip(0, 1)
-        #: Upper triangular, with factor @ factor.T the covariance in that order.
-        self.factor = factor
+        self.factor = upper_factor(covariance, self.order)
 
     def fit_readout(self, layer: Readout, start: Tensor, target: Tensor) -> None:
         """Give `layer` the integer weights, near `start`, that best map the spikes to `target`."""
@@ -224,14 +229,7 @@ class _Inputs:
 
     def _spread_errors(self, weights: Tensor, layer: Projection) -> Tensor:
         """Move each input's weights to offset the rounding of those before it, as GPTQ does."""
-        feedback = self.factor / self.factor.diagonal()
-        exact = weights.T.contiguous()
-        moved, errors = exact.clone(), torch.zeros_like(exact)
-        for first in range(0, len(exact), FEEDBACK_COLUMNS):
-            last = min(first + FEEDBACK_COLUMNS, len(exact))
-            moved[first:last] += feedback[:first, first:last].T @ errors[:first]
-            for index in range(first, last):
-                moved[index] += feedback[first:index, index] @ errors[first:index]
-                errors[index] = exact[index] - weight_codes(moved[index], layer.weight_bits)
+        rounded = partial(weight_codes, bits=layer.weight_bits)
+        moved = spread_errors(weights.T.contiguous(), self.factor, rounded)
         reach = (1 << layer.weight_bits - 1) + 0.5
         return moved.T.clamp(-reach, reach)

@@ -1,49 +1,27 @@
 """A student's task metrics and spike counts, under the ideal device or a noisy one."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 from torch import Tensor, nn
 
 from blockspike.golden.ttfs.device import Device, step_count
 from blockspike.models.ttfs.arithmetic import best_processor
 from blockspike.models.ttfs.batches import Batch, Corpus
 from blockspike.models.ttfs.dataset import Dataset
-from blockspike.models.ttfs.layers import BITS, FRACTION_BITS, Activity, Run
+from blockspike.models.ttfs.layers import BITS, FRACTION_BITS, Activity, Run, Spikes
+from blockspike.models.ttfs.metrics import metrics
 from blockspike.models.ttfs.settings import REPORT_VERSION, Progress
 from blockspike.models.ttfs.student import Student, load_student
 
-EVALUATION_TOKENS = 512
-
-
-def metrics(logits: NDArray[Any], targets: NDArray[Any]) -> dict[str, float | None]:
-    """GLUE's metrics. One that the task or these rows leave undefined is None."""
-    if logits.shape[1] == 1:
-        scores = logits[:, 0]
-        return {
-            "accuracy": None,
-            "pearson": _correlation(scores, targets),
-            "spearman": _correlation(rankdata(scores), rankdata(targets)),
-        }
-    predicted = logits.argmax(1)
-    found: dict[str, float | None] = {"accuracy": float(np.mean(predicted == targets))}
-    if logits.shape[1] == 2:
-        positives = predicted.sum() + targets.sum()
-        found["f1"] = float(2 * (predicted * targets).sum() / positives) if positives else None
-        found["matthews"] = _correlation(predicted, targets)
-    return found
-
-
-def _correlation(first: NDArray[Any], second: NDArray[Any]) -> float | None:
-    return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else None
+#: Gives the logits and every block's output, as a `Student` does.
+Network = Callable[[Batch, Run], tuple[Tensor, list[Tensor]]]
 
 
 def device_run(device: Device, clock: str | None, seed: int | Sequence[int]) -> Run:
@@ -68,36 +46,41 @@ class Measurement:
     record: dict[str, Any]
 
 
-@torch.no_grad()
 def measure(
-    student: Student, corpus: Corpus, rows: Sequence[int], run: Run, progress: Progress
+    student: Student,
+    corpus: Corpus,
+    rows: Sequence[int],
+    run: Run,
+    progress: Progress | None = None,
+    network: Network | None = None,
 ) -> Measurement:
-    """Run the student on these rows. Padding counts towards no rate."""
+    """Run the student, or a `network` that stands in for it. Padding counts towards no rate."""
     names = {module: name for name, module in student.named_modules()}
     counts: dict[str, Counter[str]] = {}
 
     def count(batch: Batch, layer: nn.Module, activity: Activity) -> None:
-        name, spikes = names[layer], activity.spikes
-        levels = _real_tokens(spikes.levels, batch, name)
+        name = names[layer]
+        inputs = real_inputs(name, activity, batch)
         counts.setdefault(name, Counter()).update(
-            inputs=levels.numel(),
-            spikes=int((levels != spikes.silent).count_nonzero()),
-            nonzero=int(levels.count_nonzero()),
-            magnitude=int(levels.abs().sum()),
+            inputs=inputs.levels.numel(),
+            spikes=_spike_count(inputs),
+            nonzero=int(inputs.levels.count_nonzero()),
+            magnitude=int(inputs.levels.abs().sum()),
+            own=_spike_count(own_spikes(name, activity, batch)),
         )
 
-    groups, outputs = corpus.groups(rows, EVALUATION_TOKENS), []
-    for done, batch in enumerate(map(corpus.batch, groups), 1):
-        outputs.append(student(batch, Run(run.draw_table, partial(count, batch)))[0])
-        progress("Evaluating", done, len(groups))
-    order = [row for group in groups for row in group]
-    logits, targets = torch.cat(outputs).cpu().numpy(), corpus.targets[order]
+    def logits_of(batch: Batch) -> Tensor:
+        return (network or student)(batch, Run(run.draw_table, partial(count, batch)))[0]
+
+    logits, targets = corpus.predict(rows, logits_of, progress)
+    tokens = int(corpus.lengths[rows].sum())
     record = {
         "version": REPORT_VERSION,
         **metrics(logits, targets),
         "rows": len(rows),
         "rows_cut": corpus.cut,
-        "mean_length": float(corpus.lengths[order].mean()),
+        "mean_length": tokens / len(rows),
+        "spikes_per_token": sum(tally["own"] for tally in counts.values()) / tokens,
         "architecture": asdict(student.shape),
         "layers": {
             name: {
@@ -111,9 +94,25 @@ def measure(
     return Measurement(logits, targets, record)
 
 
-def _real_tokens(levels: Tensor, batch: Batch, name: str) -> Tensor:
+def real_inputs(name: str, activity: Activity, batch: Batch) -> Spikes:
+    """A layer's input spikes, without padding."""
+    spikes = activity.spikes
     if name.endswith("scores"):
-        return batch.join_heads(levels)
+        return spikes._replace(levels=batch.join_heads(spikes.levels))
     if name.endswith("context"):
-        return batch.pairs(levels)
-    return levels
+        return spikes._replace(levels=batch.pairs(spikes.levels))
+    return spikes
+
+
+def own_spikes(name: str, activity: Activity, batch: Batch) -> Spikes:
+    """One tensor for each layer, such that every spiking tensor of a block is given once.
+
+    The key and value layers share the query layer's inputs, so they give their outputs.
+    """
+    if activity.fired and name.endswith(("key", "value")):
+        return activity.fired
+    return real_inputs(name, activity, batch)
+
+
+def _spike_count(spikes: Spikes) -> int:
+    return int((spikes.levels != spikes.silent).count_nonzero())

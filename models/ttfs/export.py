@@ -1,4 +1,4 @@
-"""A trained layer as the integers that `ttfs_layer` loads, with the spikes that PyTorch gave."""
+"""A student's products as the integers that `ttfs_layer` loads, and its spikes as levels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,10 +11,59 @@ from blockspike.golden.ttfs.device import Integers
 from blockspike.golden.ttfs.neuron import Layer, fold_signed_inputs
 from blockspike.models.ttfs.arithmetic import weight_codes
 from blockspike.models.ttfs.batches import Corpus
-from blockspike.models.ttfs.evaluation import EVALUATION_TOKENS
-from blockspike.models.ttfs.layers import BITS, FRACTION_BITS, Activity, Run, SpikingLinear
+from blockspike.models.ttfs.layers import (
+    BITS,
+    FRACTION_BITS,
+    UNIT,
+    Activity,
+    Coding,
+    Projection,
+    Run,
+    Spikes,
+    SpikingLinear,
+)
 from blockspike.models.ttfs.student import Student
 from blockspike.support.errors import InputError
+
+
+def integers(values: Tensor) -> Integers:
+    return values.detach().cpu().numpy().astype(np.int64)
+
+
+def sent_levels(spikes: Spikes) -> Integers:
+    """The spikes' own levels, from 1 to T, with 0 for none."""
+    return integers((spikes.levels + spikes.zero) * (spikes.levels != spikes.silent))
+
+
+def received_spikes(levels: Integers, coding: Coding) -> Spikes:
+    spikes = coding.spikes(torch.from_numpy(levels).to(coding.log_step))
+    signed = torch.where(spikes.levels > 0, spikes.levels - spikes.zero, spikes.silent)
+    return spikes._replace(levels=signed)
+
+
+def product_layer(
+    weights: Integers,
+    inputs: Spikes,
+    table: Integers,
+    firing: tuple[Integers, int, Coding] | None = None,
+) -> Layer:
+    """`weights` on spikes coded as `inputs` are. `firing` is the bias, threshold and coding."""
+    bias = firing[0] if firing else np.zeros(len(weights), np.int64)
+    if inputs.silent:
+        bias = fold_signed_inputs(bias, weights, BITS, FRACTION_BITS)
+    input_zero = 0 if inputs.silent else inputs.zero * UNIT
+    if not firing:
+        return Layer(weights, bias, None, table, input_zero=input_zero)
+    _, threshold, coding = firing
+    return Layer(weights, bias, threshold, table, coding.zero > 0, coding.dead_zone, input_zero)
+
+
+def projection_layer(projection: Projection, inputs: Spikes, table: Integers) -> Layer:
+    weights = integers(weight_codes(projection.latent.detach(), projection.weight_bits))
+    if not isinstance(projection, SpikingLinear):
+        return product_layer(weights, inputs, table)
+    bias, threshold = map(integers, projection.integers(inputs))
+    return product_layer(weights, inputs, table, (bias, threshold.item(), projection.coding))
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +71,7 @@ class Exported:
     layer: Layer
     #: Levels from 0 to T, one row for each token.
     inputs: Integers
+    #: PyTorch's levels, or the membranes of a layer that does not fire.
     outputs: Integers
 
 
@@ -30,32 +80,23 @@ def export_layer(
     student: Student, name: str, corpus: Corpus, rows: Sequence[int], table: Integers
 ) -> Exported:
     """The layer `name`, and its spikes on these rows with `table` in every layer."""
-    firing = {n: m for n, m in student.named_modules() if isinstance(m, SpikingLinear)}
-    if name not in firing:
+    chosen = dict(student.named_modules()).get(name)
+    if not isinstance(chosen, Projection):
         raise InputError(
-            f"{name!r} is not a layer that fires; use blocks.N.query, .key, .value or .expand, "
-            f"with N from 0 to {len(student.blocks) - 1}"
+            f"{name!r} is not a layer with trained weights; use blocks.N.query, .key, .value, "
+            f".output, .expand or .contract, with N from 0 to {len(student.blocks) - 1}"
         )
-    chosen = firing[name]
     seen: list[Activity] = []
 
     def observe(layer: nn.Module, activity: Activity) -> None:
         if layer is chosen:
             seen.append(activity)
 
-    for group in corpus.groups(rows, EVALUATION_TOKENS):
-        student(corpus.batch(group), Run(lambda: table, observe))
-    weights = _integers(weight_codes(chosen.latent, chosen.weight_bits))
-    bias, threshold = map(_integers, chosen.integers(seen[0].spikes))
-    bias = fold_signed_inputs(bias, weights, BITS, FRACTION_BITS)
-    inputs = torch.cat([activity.spikes.levels - activity.spikes.silent for activity in seen])
-    fired = torch.cat([activity.fired for activity in seen if activity.fired is not None])
-    return Exported(
-        Layer(weights, bias, threshold.item(), table, signed=chosen.coding.low < 0),
-        _integers(inputs),
-        _integers(fired - chosen.coding.low),
-    )
-
-
-def _integers(values: Tensor) -> Integers:
-    return values.cpu().numpy().astype(np.int64)
+    corpus.predict(rows, lambda batch: student(batch, Run(lambda: table, observe))[0])
+    outputs = [
+        sent_levels(each.fired) if each.fired else integers(chosen.integrate(each.spikes, table))
+        for each in seen
+    ]
+    inputs = [sent_levels(each.spikes) for each in seen]
+    layer = projection_layer(chosen, seen[0].spikes, table)
+    return Exported(layer, np.vstack(inputs), np.vstack(outputs))

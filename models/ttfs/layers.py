@@ -1,7 +1,7 @@
 """The parts of a spiking encoder block.
 
-A tensor of spikes is held as its levels. A signed level is the spike's own less (T + 1) / 2,
-so the lowest level, not zero, is the silent one.
+A tensor of spikes is held as its levels. A signed level is the spike's own less (T + 1) / 2. In
+the papers' coding the lowest level is the silent one; with a dead zone, zero is.
 """
 
 from collections.abc import Callable
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from blockspike.golden.ttfs.device import Integers, ideal_table
+from blockspike.golden.ttfs.neuron import zero_level
 from blockspike.models.ttfs.arithmetic import fire, integrate, rounded, sign, through
 from blockspike.models.ttfs.batches import Batch
 from blockspike.models.ttfs.settings import Architecture
@@ -25,16 +26,19 @@ class Spikes(NamedTuple):
     levels: Tensor
     #: The real value of one level.
     step: Tensor
-    silent: int
+    #: The level for which no spike is sent.
+    silent: int = 0
+    #: What must be added to a level to get its spike's own.
+    zero: int = 0
 
 
 @dataclass(frozen=True)
 class Activity:
-    """What one layer took in, and the levels that it fired, if it fires."""
+    """What one layer took in, and the spikes that it fired, if it fires."""
 
     spikes: Spikes
     table: Integers
-    fired: Tensor | None = None
+    fired: Spikes | None = None
 
 
 @dataclass(frozen=True)
@@ -50,27 +54,41 @@ IDEAL = Run(lambda: ideal_table(BITS, FRACTION_BITS))
 
 def responses(spikes: Spikes, table: Integers) -> Tensor:
     """Each spike's table entry, less the correction for signed levels."""
-    by_level = torch.tensor([0, *table[::-1]], device=spikes.levels.device) + spikes.silent * UNIT
-    index = spikes.levels.detach().int().sub_(spikes.silent)
+    by_level = torch.tensor([0, *table[::-1]], device=spikes.levels.device) - spikes.zero * UNIT
+    if spikes.silent == 0:
+        by_level[spikes.zero] = 0
+    index = spikes.levels.detach().int().add_(spikes.zero)
     return by_level.short().index_select(0, index.flatten()).view(index.shape)
 
 
 class Coding(nn.Module):
-    """A tensor's range of levels and its learned power-of-two step."""
+    """A tensor's range of levels and its learned power-of-two step.
 
-    def __init__(self, signed: bool, shape: tuple[int, ...] = ()) -> None:
+    With a `dead_zone`, a signed level of at most that magnitude becomes zero and sends no spike.
+    """
+
+    def __init__(
+        self, signed: bool, dead_zone: int | None = None, shape: tuple[int, ...] = ()
+    ) -> None:
         super().__init__()
-        self.low = -(1 << BITS - 1) if signed else 0
-        self.high = self.low + (1 << BITS) - 1
+        self.zero, self.dead_zone = zero_level(BITS, signed), dead_zone
+        self.low = (dead_zone is not None) - self.zero
+        self.high = (1 << BITS) - 1 - self.zero
         self.log_step = nn.Parameter(torch.zeros(shape))
 
     def step(self) -> Tensor:
         return torch.exp2(rounded(self.log_step))
 
+    def spikes(self, levels: Tensor) -> Spikes:
+        return Spikes(levels, self.step(), self.low if self.dead_zone is None else 0, self.zero)
+
+    def fire(self, drive: Tensor) -> Spikes:
+        """The spikes of membranes that stand `drive` threshold steps high."""
+        return self.spikes(fire(drive, self.low, self.high, self.dead_zone))
+
     def forward(self, values: Tensor) -> Spikes:
         """The nearest levels: half a step of bias turns the threshold's floor into rounding."""
-        step = self.step()
-        return Spikes(fire(values / step + 0.5, self.low, self.high), step, self.low)
+        return self.fire(values / self.step() + 0.5)
 
 
 class Encoder(nn.Module):
@@ -82,12 +100,12 @@ class Encoder(nn.Module):
 
     sources: Tensor
 
-    def __init__(self, channels: int, lines: int) -> None:
+    def __init__(self, channels: int, lines: int, dead_zone: int | None) -> None:
         super().__init__()
         self.shift = nn.Parameter(torch.zeros(channels))
         self.log_gain = nn.Parameter(torch.zeros(channels))
         self.register_buffer("sources", torch.zeros(lines - channels, dtype=torch.long))
-        self.coding = Coding(signed=True)
+        self.coding = Coding(True, dead_zone)
 
     def forward(self, values: Tensor) -> Spikes:
         scaled = (values - self.shift) * self.log_gain.exp()
@@ -124,17 +142,20 @@ class Readout(Projection):
         table = run.draw_table()
         if run.observe:
             run.observe(self, Activity(spikes, table))
-        return torch.addcmul(self.bias, self.integrate(spikes, table), self.resolution(spikes))
+        return self.values(self.integrate(spikes, table), spikes)
+
+    def values(self, membranes: Tensor, spikes: Spikes) -> Tensor:
+        return torch.addcmul(self.bias, membranes, self.resolution(spikes))
 
 
 class SpikingLinear(Projection):
     """Neurons that fire against one threshold schedule, as `ttfs_layer` does."""
 
     def __init__(
-        self, inputs: int, outputs: int, weight_bits: int, signed: bool, sign_only: bool = False
+        self, inputs: int, outputs: int, weight_bits: int, coding: Coding, sign_only: bool = False
     ) -> None:
         super().__init__(inputs, outputs, weight_bits, scales=1)
-        self.coding = Coding(signed)
+        self.coding = coding
         self.sign_only = sign_only
 
     def integers(self, spikes: Spikes) -> tuple[Tensor, Tensor]:
@@ -148,10 +169,10 @@ class SpikingLinear(Projection):
         table = run.draw_table()
         bias, threshold = self.integers(spikes)
         drive = (self.integrate(spikes, table) + bias) / threshold
-        fired = fire(drive, self.coding.low, self.coding.high)
+        fired = self.coding.fire(drive)
         if run.observe:
             run.observe(self, Activity(spikes, table, fired))
-        return Spikes(sign(drive) if self.sign_only else fired, self.coding.step(), self.coding.low)
+        return fired._replace(levels=sign(drive)) if self.sign_only else fired
 
 
 class AttentionProduct(nn.Module):
@@ -172,27 +193,32 @@ class Block(nn.Module):
         lines = channels + shape.spare_lines
         weight_bits, epsilon, sign_only = shape.weight_bits, shape.epsilon, shape.kv_bits == 1
         self.heads = heads
-        self.attention_encoder = Encoder(channels, lines)
-        self.query = SpikingLinear(lines, channels, weight_bits, True)
-        self.key = SpikingLinear(lines, channels, weight_bits, True, sign_only)
-        self.value = SpikingLinear(lines, channels, weight_bits, True, sign_only)
+        dead_zone = shape.dead_zone
+        # A dead zone would hide the sign of a small negative value.
+        kv_zone = 0 if sign_only and dead_zone else dead_zone
+        self.attention_encoder = Encoder(channels, lines, dead_zone)
+        self.query = SpikingLinear(lines, channels, weight_bits, Coding(True, dead_zone))
+        self.key = SpikingLinear(lines, channels, weight_bits, Coding(True, kv_zone), sign_only)
+        self.value = SpikingLinear(lines, channels, weight_bits, Coding(True, kv_zone), sign_only)
         self.scores = AttentionProduct()
         self.log_sharpness = nn.Parameter(torch.zeros(heads, 1, 1))
         self.probability_coding = Coding(signed=False, shape=(heads, 1, 1))
         self.context = AttentionProduct()
-        self.context_coding = Coding(signed=True)
+        self.context_coding = Coding(True, dead_zone)
         self.output = Readout(channels, channels, weight_bits)
         self.attention_norm = nn.LayerNorm(channels, epsilon)
-        self.feed_forward_encoder = Encoder(channels, lines)
-        self.expand = SpikingLinear(lines, hidden, weight_bits, False)
+        self.feed_forward_encoder = Encoder(channels, lines, dead_zone)
+        self.expand = SpikingLinear(lines, hidden, weight_bits, Coding(False))
         self.contract = Readout(hidden, channels, weight_bits)
         self.output_norm = nn.LayerNorm(channels, epsilon)
 
     def probabilities(self, query: Spikes, key: Spikes, batch: Batch, run: Run) -> Tensor:
         queries = query._replace(levels=batch.split_heads(query.levels, self.heads))
         keys = batch.split_heads(key.levels, self.heads).transpose(2, 3)
-        scale = query.step * key.step * self.log_sharpness.exp()
-        scores = self.scores(queries, keys, run) * scale
+        return self.softmax(self.scores(queries, keys, run), query.step * key.step, batch)
+
+    def softmax(self, scores: Tensor, step: Tensor, batch: Batch) -> Tensor:
+        scores = scores * (step * self.log_sharpness.exp())
         return scores.masked_fill(~batch.mask[:, None, None], -torch.inf).softmax(-1)
 
     def mix(self, probabilities: Tensor, value: Spikes, batch: Batch, run: Run) -> Tensor:

@@ -14,7 +14,21 @@ Progress = Callable[[str, int, int], None]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(Spec):
+class Schedule(Spec):
+    """What the tuning of a teacher and the training of a student share."""
+
+    epochs: int = option(1, "Passes over the training file.", limits=(1, 1000))
+    max_steps: int | None = option(None, "Stop after this many steps.", kind=int, limits=(0, 10**9))
+    batch_tokens: int = option(512, "Tokens in a step's batch.", limits=(16, 1 << 16))
+    max_length: int = option(128, "Cut longer rows to this many tokens.", limits=(8, 4096))
+    held_out: int = option(
+        500, "Rows set aside to judge the run, at most a tenth of the file.", limits=(0, 10**6)
+    )
+    seed: int = option(0, "Seed of the row order and the device noise.", limits=(0, 2**32 - 1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Schedule):
     weight_bits: int = option(4, "Bits of a weight; 1 is sign only.", limits=(1, 8))
     kv_bits: int = option(
         None,
@@ -22,19 +36,16 @@ class Settings(Spec):
         kind=int,
         choices=(1, 4),
     )
-    epochs: int = option(1, "Passes over the training file.", limits=(1, 1000))
-    max_steps: int | None = option(
-        None, "Stop after this many steps; 0 only converts.", kind=int, limits=(0, 10**9)
+    dead_zone: int | None = option(
+        None,
+        "Make zero the silent level, and send no signed level of at most this magnitude. "
+        "Default: the papers' coding, in which only the lowest level is silent.",
+        kind=int,
+        limits=(0, 6),
     )
-    batch_tokens: int = option(512, "Tokens in a step's batch.", limits=(16, 1 << 16))
-    max_length: int = option(128, "Cut longer rows to this many tokens.", limits=(8, 4096))
     calibration_tokens: int = option(
         12288, "Tokens on which the teacher is converted.", limits=(64, 1 << 17)
     )
-    held_out: int = option(
-        500, "Rows set aside to judge the run, at most a tenth of the file.", limits=(0, 10**6)
-    )
-    seed: int = option(0, "Seed of the row order and the device noise.", limits=(0, 2**32 - 1))
 
     def validate(self) -> None:
         if self.kv_bits is None:
@@ -60,3 +71,5 @@ class Architecture:
     max_length: int
     weight_bits: int
     kv_bits: int
+    #: None for the papers' coding.
+    dead_zone: int | None = None

@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -14,14 +15,16 @@ from blockspike.golden.ttfs.device import Device
 from blockspike.models.ttfs.arithmetic import weight_codes
 from blockspike.models.ttfs.batches import Batch
 from blockspike.models.ttfs.layers import Block, Run
-from blockspike.models.ttfs.settings import Architecture
+from blockspike.models.ttfs.settings import REPORT_FILE, Architecture
 from blockspike.support.errors import InputError
 from blockspike.support.files import atomic_path, write_json, write_text
 
-FILE_VERSION = 1
+#: Version 1 has no `dead_zone`.
+FILE_VERSION = 2
 DESCRIPTION_FILE = "student.json"
 TOKENIZER_FILE = "tokenizer.json"
 WEIGHTS_FILE = "student.safetensors"
+STUDENT_FILES = (DESCRIPTION_FILE, TOKENIZER_FILE, WEIGHTS_FILE)
 
 
 class Student(nn.Module):
@@ -52,13 +55,18 @@ class Student(nn.Module):
         states = [self.embed(batch)]
         for block in self.blocks:
             states.append(block(states[-1], batch, run))
-        pooled = self.pooler(batch.first_tokens(states[-1]))
+        return self.classify(states[-1], batch), states[1:]
+
+    def classify(self, state: Tensor, batch: Batch) -> Tensor:
+        pooled = self.pooler(batch.first_tokens(state))
         pooled = pooled.tanh() if self.shape.pooling == "tanh" else pooled.relu()
-        return self.classifier(pooled), states[1:]
+        return self.classifier(pooled)
 
 
-def save_student(student: Student, tokenizer: Tokenizer, device: Device, folder: Path) -> None:
-    """Write the weights as integers, then the description, which marks the folder as whole."""
+def save_student(
+    student: Student, tokenizer: Tokenizer, device: Device, report: dict[str, Any], folder: Path
+) -> None:
+    """Write the weights as integers, and last the description, which marks the folder as whole."""
     tensors = {
         name: weight_codes(tensor, student.shape.weight_bits) if name.endswith("latent") else tensor
         for name, tensor in student.state_dict().items()
@@ -67,6 +75,7 @@ def save_student(student: Student, tokenizer: Tokenizer, device: Device, folder:
     with atomic_path(folder / WEIGHTS_FILE) as scratch:
         save_file(tensors, scratch)
     write_text(folder / TOKENIZER_FILE, tokenizer.to_str())
+    write_json(folder / REPORT_FILE, report)
     description = {
         "version": FILE_VERSION,
         "architecture": asdict(student.shape),
@@ -84,8 +93,8 @@ def load_student(folder: Path) -> tuple[Student, Tokenizer, Device]:
         )
     try:
         description = json.loads((folder / DESCRIPTION_FILE).read_bytes())
-        if description["version"] != FILE_VERSION:
-            raise InputError(f"it has version {description['version']}, not {FILE_VERSION}")
+        if description["version"] not in (1, FILE_VERSION):
+            raise InputError(f"it has version {description['version']}, not 1 or {FILE_VERSION}")
         student = Student(Architecture(**description["architecture"]))
         student.load_state_dict(load_file(folder / WEIGHTS_FILE))
         tokenizer = Tokenizer.from_buffer((folder / TOKENIZER_FILE).read_bytes())

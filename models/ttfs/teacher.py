@@ -9,11 +9,14 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
 
-from blockspike.models.loading import load_model, load_tokenizer, model_folder
+from blockspike.models.loading import load_model, load_tokenizer, model_digest, model_folder
+from blockspike.models.ttfs.arithmetic import gradient_type
 from blockspike.models.ttfs.batches import Batch
 from blockspike.models.ttfs.dataset import Dataset
-from blockspike.models.ttfs.settings import Architecture
+from blockspike.models.ttfs.settings import Architecture, Settings
 from blockspike.support.errors import InputError
+
+CONFIG_FILE = "config.json"
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,8 @@ class Teacher:
     classes: list[str] | None
     #: False for a plain encoder, whose head is still random.
     trained: bool
+    #: A name for the content of the files that it came from.
+    digest: str
 
     @property
     def _layout(self) -> _Layout:
@@ -112,7 +117,7 @@ class Teacher:
         paths = self._layout.float_parts
         return {name: self.model.get_submodule(path) for name, path in paths.items()}
 
-    def architecture(self, max_length: int, weight_bits: int, kv_bits: int) -> Architecture:
+    def architecture(self, settings: Settings) -> Architecture:
         config, block = self.model.config, self.blocks()[0]
         return Architecture(
             vocabulary=config.vocab_size,
@@ -126,10 +131,18 @@ class Teacher:
             epsilon=block.output_norm.eps,
             pooling=self._layout.pooling,
             classes=self.classes,
-            max_length=min(max_length, config.max_position_embeddings),
-            weight_bits=weight_bits,
-            kv_bits=kv_bits,
+            max_length=self.longest_row(settings.max_length),
+            weight_bits=settings.weight_bits,
+            kv_bits=settings.kv_bits,
+            dead_zone=settings.dead_zone,
         )
+
+    def longest_row(self, wanted: int) -> int:
+        return min(wanted, self.model.config.max_position_embeddings)
+
+    def make_quick(self) -> None:
+        """Trade the last digits of its outputs for speed."""
+        self.model.to(gradient_type(self.model.device))
 
     def __call__(self, batch: Batch) -> tuple[Tensor, list[Tensor]]:
         """The logits, and every block's output."""
@@ -141,11 +154,13 @@ class Teacher:
         return output.logits.float(), states
 
 
-def load_teacher(name: str, dataset: Dataset, labels: Sequence[str] | None) -> Teacher:
-    """The model at `name`. A plain encoder gets a head that suits the data set's labels."""
+def load_teacher(
+    name: str, dataset: Dataset, labels: Sequence[str] | None, keep_head: bool = True
+) -> Teacher:
+    """The model at `name`. Without a head to keep, it gets one that suits the data's labels."""
     folder = model_folder(name)
     try:
-        described = json.loads((folder / "config.json").read_bytes())
+        described = json.loads((folder / CONFIG_FILE).read_bytes())
     except ValueError as error:
         raise InputError(f"the config.json of {name} is damaged ({error})") from None
     if described.get("model_type") not in _LAYOUTS or described.get("is_decoder"):
@@ -154,7 +169,7 @@ def load_teacher(name: str, dataset: Dataset, labels: Sequence[str] | None) -> T
             "DistilBERT encoder, such as distilbert/distilbert-base-uncased-finetuned-sst-2-english"
         )
     heads = described.get("architectures") or []
-    trained = any(head.endswith("ForSequenceClassification") for head in heads)
+    trained = keep_head and any(head.endswith("ForSequenceClassification") for head in heads)
     if trained:
         model = load_model(name, "AutoModelForSequenceClassification")
         outputs = model.config.num_labels
@@ -169,4 +184,5 @@ def load_teacher(name: str, dataset: Dataset, labels: Sequence[str] | None) -> T
         encoder = load_model(name, "AutoModel", num_labels=len(classes) if classes else 1)
         model = AutoModelForSequenceClassification.from_config(encoder.config)
         model.base_model.load_state_dict(encoder.state_dict())
-    return Teacher(model.eval(), load_tokenizer(name).backend_tokenizer, classes, trained)
+    tokenizer = load_tokenizer(name).backend_tokenizer
+    return Teacher(model.eval(), tokenizer, classes, trained, model_digest(folder))

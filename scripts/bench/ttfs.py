@@ -1,67 +1,85 @@
-"""The cost of the spiking neurons against an integer one."""
+"""The spiking layer against an integer one and, given GLUE, the spiking transformer's tables."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from blockspike.golden.ttfs.events import spike_events, table_traffic, weight_fields
-from blockspike.golden.ttfs.spec import LayerSpec, NeuronSpec
+from blockspike.explore.costs import Flow
+from blockspike.golden.ttfs.device import Integers, ideal_table
+from blockspike.golden.ttfs.events import layer_setup, spike_events
+from blockspike.golden.ttfs.neuron import Layer
+from blockspike.golden.ttfs.spec import LayerSpec
 from blockspike.hdl.emit import emit
-from blockspike.hdl.ttfs.units import TTFS_LAYER, TTFS_NEURON
-from blockspike.hdl.unit import Unit
-from blockspike.scripts.bench.record import BenchInputs, Row
-from blockspike.sim_tests.harness.batch import simulate
-from blockspike.synth.area import synthesize
+from blockspike.hdl.ttfs.units import TTFS_LAYER
+from blockspike.scripts.bench.peers import TINY_ODIN
+from blockspike.scripts.bench.record import BenchInputs, Row, Table
+from blockspike.sim_tests.harness.activity import record_activity
 from blockspike.synth.library import load_library
 
-FAN_IN = 768
-DENSITY = 0.1
-WINDOWS = 200
+NEURONS = 16
 STYLES: dict[str, dict[str, Any]] = {
-    "integer MAC": {"style": "mac"},
-    "running sum": {"style": "running-sum"},
-    "loaded table": {"table": "loaded"},
-    "ROM table, 500 ns clock": {"clock": "500ns"},
+    "Integer": {"style": "mac"},
+    "Running sum": {"style": "running-sum"},
+    "Loaded table": {"table": "loaded"},
 }
+#: A layer's integers, with a table of three fraction bits, and its input levels.
+Sample = tuple[Layer, Integers]
 
 
-def rows(inputs: BenchInputs) -> Iterator[Row]:
-    library = load_library(inputs.liberty)
+def rows(inputs: BenchInputs) -> Iterator[Row | Table]:
+    samples = {"Random": _random_sample(6 if inputs.tiny else 400, 2 if inputs.tiny else NEURONS)}
+    if inputs.glue and not inputs.tiny:
+        from blockspike.scripts.bench.ttfs_students import Students
 
-    def cost(unit: Unit[Any], spec: NeuronSpec) -> dict[str, Any]:
-        design = emit(unit, spec)
-        # A neuron's table is built from flip-flops; a layer's weights belong in an SRAM.
-        mapped = unit is TTFS_NEURON
-        return synthesize(design.verilog, design.top, library, map_memories=mapped).cost
-
-    for weight_bits in (4, 1):
+        students = Students(inputs.glue)
+        yield from students.tables()
+        samples = students.samples(NEURONS)
+    flow, lines = Flow(load_library(inputs.liberty), map_memories=not inputs.liberty), []
+    for coding, (layer, levels) in samples.items():
+        (neurons, fan_in), silent = layer.weights.shape, layer.dead_zone is not None
         for style, options in STYLES.items():
-            spec = NeuronSpec(fan_in=FAN_IN, weight_bits=weight_bits, **options)
-            name, found = f"{style}, {weight_bits}-bit weights", cost(TTFS_NEURON, spec)
-            yield Row(f"ttfs_neuron, {name}: area", found["area_um2"], "um2")
-            yield Row(f"ttfs_neuron, {name}: delay", found["delay_ns"], "ns")
-            if weight_bits > 1:
-                yield Row(f"ttfs_neuron, {style}: an inference", _cycles(spec), "cycles")
-            if spec.style != "mac" and not spec.clock:
-                layer = LayerSpec(fan_in=FAN_IN, weight_bits=weight_bits, neurons=16, **options)
-                found = cost(TTFS_LAYER, layer)
-                yield Row(f"ttfs_layer, {name}: area a neuron", found["area_um2"] / 16, "um2")
-                yield Row(f"ttfs_layer, {name}: delay", found["delay_ns"], "ns")
+            if not (silent and style == "Running sum"):
+                shape = {"fan_in": fan_in, "neurons": neurons, "silent_zero": silent}
+                spec = LayerSpec(signed=True, **shape, **options)
+                cost, figures = _cost(flow, spec, layer, levels)
+                lines.append([coding, style, *figures])
+                if not silent:
+                    rate = neurons / cost["delay_ns"] / cost["abc_area_um2"] * 1e6
+                    name, peer = f"ttfs_layer, {style.lower()}, logic alone", TINY_ODIN
+                    yield Row(name, rate, "G operations/s/mm2", peer.name, peer.giga_per_s_mm2)
+    header = ["Spikes", "Layer", "Logic um2", "With RAM um2", "Period ns", "Cycles a token"]
+    yield Table("ttfs-layers", [*header, "nJ a token", "Of which RAM"], lines)
 
 
-def _cycles(spec: NeuronSpec) -> float:
-    """On the Verilog, with a tenth of the inputs firing, and outputs spread over the levels."""
-    rng = np.random.default_rng(0)
-    shape = WINDOWS, spec.fan_in
-    events = spike_events(
-        spec, rng.integers(1, spec.steps + 1, shape) * (rng.random(shape) < DENSITY)
+def _cost(
+    flow: Flow, spec: LayerSpec, layer: Layer, levels: Integers
+) -> tuple[dict[str, Any], list[Any]]:
+    design, drop = emit(TTFS_LAYER, spec), 3 - spec.fraction_bits
+    assert layer.threshold is not None
+    # Without fraction bits the threshold is coarser, which moves a few outputs by one level.
+    layer = replace(
+        layer,
+        bias=layer.bias >> drop,
+        threshold=max(round(layer.threshold / 2**drop), 1),
+        table=spec.nominal_table,
+        input_zero=layer.input_zero >> drop,
     )
-    weights = weight_fields(spec, rng.integers(-7, 8, spec.fan_in))
-    threshold = 100 << spec.fraction_bits
-    traffic = {
-        "i": {"time": events["time"], "weight": weights[events["index"]], "last": events["last"]},
-        "setup": {"threshold": np.array([threshold]), "bias": np.array([8 * threshold])},
-        **table_traffic(spec, spec.nominal_table),
+    synthesis = flow.synthesize(design.verilog, design.top)
+    traffic = {**layer_setup(spec, layer), "i": spike_events(spec, levels)}
+    meter = record_activity(TTFS_LAYER, spec, design, synthesis.netlist, traffic).meter
+    # The meter runs from the first token's result to the last token's input.
+    cost, tokens = synthesis.cost, len(levels) - 1
+    spent = {
+        cause: pj.sum() / 1e3 / tokens for cause, pj in meter.energy_pj(cost["period_ns"]).items()
     }
-    return simulate(TTFS_NEURON, spec, traffic, {"o": WINDOWS}).cycles / WINDOWS
+    sizes = [cost[key] for key in ("area_um2", "total_um2", "period_ns")]
+    return cost, [*sizes, meter.cycles / tokens, sum(spent.values()), spent["ram"]]
+
+
+def _random_sample(fan_in: int, neurons: int) -> Sample:
+    rng = np.random.default_rng(0)
+    weights, levels = rng.integers(-7, 8, (neurons, fan_in)), rng.integers(0, 16, (5, fan_in))
+    threshold = int(60 * fan_in**0.5)
+    return Layer(weights, -60 * weights.sum(1), threshold, ideal_table(4, 3), True), levels

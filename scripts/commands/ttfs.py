@@ -2,17 +2,18 @@
 
 import click
 
-from blockspike.scripts.commands import ttfs_device, ttfs_energy, ttfs_eval, ttfs_export, ttfs_train
+from blockspike.scripts.commands import ttfs_device, ttfs_energy, ttfs_eval, ttfs_train
 
 command = click.Group(
     help="Fit devices; train, evaluate and cost spiking networks.",
     commands=[
         ttfs_device.device,
         ttfs_device.fit,
-        ttfs_train.command,
+        ttfs_train.tune,
+        ttfs_train.train,
         ttfs_eval.evaluate,
         ttfs_eval.variation,
-        ttfs_export.command,
+        ttfs_eval.export,
         ttfs_energy.command,
     ],
 )

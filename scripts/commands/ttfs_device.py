@@ -1,83 +1,55 @@
 """`blockspike ttfs fit` and `blockspike ttfs device`."""
 
 import math
-from dataclasses import asdict
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import click
 
+from blockspike.explore.ttfs.measurement import Reading, fit_files
+from blockspike.explore.ttfs.plots import plot_device
 from blockspike.golden.ttfs.device import SECONDS, Sampling, load_device
-from blockspike.golden.ttfs.fit import fit_device
 from blockspike.golden.ttfs.neuron import threshold_schedule
-from blockspike.scripts.options import json_option, print_json
-from blockspike.scripts.ttfs import common
-from blockspike.scripts.ttfs.measurement import read_measurement
-from blockspike.scripts.ttfs.plots import plot_device
-from blockspike.support.errors import InputError
-from blockspike.support.files import write_json
+from blockspike.scripts import ttfs_options as common
+from blockspike.scripts.options import given, json_option, print_json
+from blockspike.support.files import check_outputs, write_json
 
-_bits_option = click.option(
-    "--bits", type=click.IntRange(1, 8), default=4, show_default=True, help="Activation bits."
-)
-_fraction_option = click.option(
-    "--fraction-bits",
-    type=click.IntRange(0, 8),
-    default=3,
-    show_default=True,
-    help="Table bits below one level.",
+_sampling_options = common.together(
+    common.option("--bits", low=1, high=8, default=4, help="Activation bits."),
+    common.option("--fraction-bits", low=0, high=8, default=3, help="Table bits below one level."),
+    common.clock_option,
 )
 
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=common.EXISTING_FILE, metavar="FILE...")
-@_bits_option
-@_fraction_option
-@common.clock_option
+@_sampling_options
 @click.option("--time-column", metavar="COLUMN", help="Its name, or its number from 1.")
-@click.option("--response-column", metavar="COLUMN", multiple=True, help="Repeat for several runs.")
-@click.option(
-    "--start", type=float, default=-math.inf, help="Where the window opens, in file time."
-)
-@click.option("--end", type=float, default=math.inf, help="Where the window closes.")
+@click.option("--response-column", "response_columns", multiple=True, help="Repeat for each run.")
+@click.option("--time-step", metavar="T", help="The time between rows, in place of a time column.")
 @click.option("--time-unit", type=click.Choice(list(SECONDS)), help="If the header names none.")
+@click.option("--encoding", metavar="NAME", help="If the text is not UTF-8, such as cp1252.")
+@click.option("--start", default=-math.inf, help="Where the window opens, in file time.")
+@click.option("--end", default=math.inf, help="Where the window closes.")
 @click.option("--out", type=common.NEW_FILE, help="The device file. Default: ./NAME.device.json.")
 @common.plot_option("The picture of the fit. Default: beside the device file.")
 @json_option
-def fit(
-    files: tuple[Path, ...],
-    bits: int,
-    fraction_bits: int,
-    clock: str | None,
-    time_column: str | None,
-    response_column: tuple[str, ...],
-    start: float,
-    end: float,
-    time_unit: str | None,
-    out: Path | None,
-    plot: Path | None,
-    as_json: bool,
-) -> None:
+def fit(files: tuple[Path, ...], start: float, end: float, as_json: bool, **values: Any) -> None:
     """Fit measured decays, and save a device file for --device."""
-    measurements = [read_measurement(file, time_column, response_column) for file in files]
-    units = {measurement.time_unit for measurement in measurements} | {time_unit}
-    if len(units - {None}) > 1:
-        named = " and ".join(sorted(filter(None, units)))
-        raise InputError(f"time is given in both {named}; the files and --time-unit must agree")
-    traces = [trace for measurement in measurements for trace in measurement.traces]
-    fitted = fit_device(traces, next(filter(None, units), None), start, end)
-    sampling = fitted.device.sample(bits, clock)
-    out = out or Path(f"{files[0].stem}.device.json")
-    plot = plot or out.with_name(f"{out.stem}.png")
-    if out.exists() and any(out.samefile(file) for file in files):
-        raise InputError(f"--out would overwrite the measurement {out}; choose another name")
+    out = values["out"] or Path(f"{files[0].stem}.device.json")
+    plot = values["plot"] or out.with_name(f"{out.stem}.png")
+    check_outputs({"--out": out, "--plot": plot}, {"the measurement": files})
+    reading = Reading(**given(values, [field.name for field in fields(Reading)]))
+    fitted, runs = fit_files(files, reading, start, end)
+    sampling = fitted.device.sample(values["bits"], values["clock"])
     plot_device(plot, sampling, fitted.traces)
     write_json(out, fitted.device.record())
-    record = _record(sampling, fraction_bits, signed=False)
+    record = _record(sampling, values["fraction_bits"], signed=False)
     if as_json:
-        extra = {"residual": fitted.residual, "runs": len(traces)}
-        print_json(record | extra | {"device_file": str(out), "plot": str(plot)})
-        return
+        record |= {"residual": fitted.residual, "runs": len(runs)}
+        record |= {"sources": [run.source for run in runs]}
+        return print_json(record | {"device_file": str(out), "plot": str(plot)})
     for trace in fitted.traces:
         click.echo(f"{trace.name}: {len(trace.times)} points")
     _print(record)
@@ -87,45 +59,28 @@ def fit(
 
 @click.command()
 @common.device_option
-@_bits_option
-@_fraction_option
-@common.clock_option
+@_sampling_options
 @click.option("--signed", is_flag=True, help="Show the schedule for signed outputs.")
 @click.option("--variation", type=float, help="Half-width of a synthetic band, such as 0.05.")
 @common.plot_option("Draw the curve, its band and the samples.")
 @json_option
-def device(
-    device_file: Path | None,
-    bits: int,
-    fraction_bits: int,
-    clock: str | None,
-    signed: bool,
-    variation: float | None,
-    plot: Path | None,
-    as_json: bool,
-) -> None:
+def device(device_file: Path | None, plot: Path | None, as_json: bool, **values: Any) -> None:
     """Show a device's sample times, decay table and threshold schedule."""
+    check_outputs({"--plot": plot}, {"--device": device_file})
     chosen = load_device(device_file)
-    if variation is not None:
-        chosen = chosen.with_variation(variation)
-    sampling = chosen.sample(bits, clock)
+    if values["variation"] is not None:
+        chosen = chosen.with_variation(values["variation"])
+    sampling = chosen.sample(values["bits"], values["clock"])
     if plot:
         plot_device(plot, sampling)
-    (print_json if as_json else _print)(_record(sampling, fraction_bits, signed))
+    (print_json if as_json else _print)(
+        _record(sampling, values["fraction_bits"], values["signed"])
+    )
 
 
 def _record(sampling: Sampling, fraction_bits: int, signed: bool) -> dict[str, Any]:
-    lower, upper = sampling.device.band(sampling.times)
-    return {
-        **asdict(sampling.device.curve),
-        "time_unit": sampling.device.time_unit,
-        "sample_times": sampling.times.tolist(),
-        "sampling_error": sampling.error.round(9).tolist(),
-        "decay_table": sampling.table(fraction_bits).tolist(),
-        "threshold_schedule": threshold_schedule(1, len(lower).bit_length(), signed).tolist(),
-        "lower": lower.tolist(),
-        "upper": upper.tolist(),
-    }
+    schedule = threshold_schedule(1, len(sampling.times).bit_length(), signed)
+    return sampling.record(fraction_bits) | {"threshold_schedule": schedule.tolist()}
 
 
 def _print(record: dict[str, Any]) -> None:
@@ -142,10 +97,6 @@ def _print(record: dict[str, Any]) -> None:
         "decay_table": ("table", "d"),
         "threshold_schedule": ("threshold", "d"),
     }
-    common.print_table(
-        ["step", *(heading for heading, _ in columns.values())],
-        (
-            [step, *(format(record[key][step], style) for key, (_, style) in columns.items())]
-            for step in range(len(record["sample_times"]))
-        ),
-    )
+    cells = [[format(cell, style) for cell in record[key]] for key, (_, style) in columns.items()]
+    headings = ["step", *(heading for heading, _ in columns.values())]
+    common.print_table(headings, zip(range(len(cells[0])), *cells, strict=True))

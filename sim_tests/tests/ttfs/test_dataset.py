@@ -1,3 +1,6 @@
+import contextlib
+import random
+
 import pytest
 
 from blockspike.models.ttfs.dataset import read_dataset
@@ -39,11 +42,48 @@ def test_layouts(tmp_path, text, row, label):
         ("sentence\tlabel\n", "no rows"),
         ("sentence\tlabel\na\t1\n\nb\t\n", "line 4: no label"),
         ("sentence,label\na, b,1\n", "line 2: 3 fields"),
+        ('label,text\n0,a\n1,"b\n0,c\n1,d\n', "line 3: a quote is not closed"),
+        ('label,text\n1,"b\n0,c\n1,"d"\n', "line 2: a quote is not closed"),
+        ('label,text\n0,a\n1,"b\n0,c\n1,5"\n', "line 3: a quote is not closed"),
+        ('text,label\na,1\n"b, c,1\nsize 5",0\n', "line 3: a quote is not closed"),
     ],
 )
 def test_what_is_missing_is_named(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text)
+
+
+def test_a_quoted_text_may_span_lines(tmp_path):
+    dataset = read(tmp_path, 'text,label\n"a,\n\nb, c",1\nd,0\n')
+    assert (dataset.texts, dataset.lines) == ([("a,\n\nb, c",), ("d",)], [2, 5])
+
+
+@pytest.mark.parametrize(
+    ("odd", "left_out"),
+    [("a\t\t1\n", 1), ("a\tb\t-\n" * 9, 9), ("a\tb\t-1\n", 1), ('a\t"b\n"\t0\n', 2)],
+)
+def test_glues_odd_rows_are_left_out_and_counted(tmp_path, odd, left_out):
+    rows = "a\tb\t0\na\tb\t1\na\tb\t2\n" * 10
+    dataset = read(tmp_path, "question1\tquestion2\tlabel\n" + rows + odd + rows)
+    assert (len(dataset.texts), dataset.left_out) == (60, left_out)
+    assert dataset.classes() == ["0", "1", "2"]
+
+
+def test_a_minus_that_is_a_sentiment_stays(tmp_path):
+    assert read(tmp_path, "text,label\na,+\nb,-\n").classes() == ["+", "-"]
+    assert read(tmp_path, "text,label\na,-1\nb,0\nc,1\nd,2\n").left_out == 0
+
+
+def test_fuzzed_files_are_refused_or_keep_count_of_their_rows(tmp_path):
+    rng = random.Random(0)
+    for _ in range(300):
+        lines = [f"{k % 2},film {k}\n" for k in range(20)]
+        for k in rng.sample(range(20), 2):
+            place = rng.randrange(2, len(lines[k]))
+            lines[k] = lines[k][:place] + rng.choice('""",\0\t') + lines[k][place:]
+        with contextlib.suppress(InputError):
+            dataset = read(tmp_path, "label,text\n" + "".join(lines))
+            assert len(dataset.texts) + dataset.left_out == 20
 
 
 def test_labels_are_class_names_class_numbers_or_scores(tmp_path):

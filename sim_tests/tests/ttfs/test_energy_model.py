@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 from click.testing import CliRunner
 
-from blockspike.golden.ttfs import energy
-from blockspike.golden.ttfs.energy import Product, Rates, Scenario
+from blockspike.explore.ttfs import energy
+from blockspike.explore.ttfs.energy import Product, Rates, Scenario
 from blockspike.scripts.cli import cli
 
 RATES = Rates(spike_rate=0.02, density=0.4, mean_magnitude=1.5)
 ONE_NEURON = Product("projections", neurons=1, fan_in=100, weight_bits=4, rates=RATES)
-SCENARIO = Scenario(energy.load_constants(), hops=2, sharing=10)
+SCENARIO = Scenario(energy.load_constants(), hops=2, sharing=10, movement="sparse")
 ADD, READ = 0.05448, 10 / 64
 SPIKING_REST = 15 * ADD + 15 * 0.002 + 4 * READ
 
@@ -36,8 +36,22 @@ def test_dense_movement_reverses_the_ranking():
     sparse = energy.totals([ONE_NEURON], SCENARIO)
     assert min(sparse, key=sparse.get) == "optical TTFS"
     busy = replace(ONE_NEURON, rates=replace(RATES, spike_rate=0.06))
-    dense = energy.totals([busy], replace(SCENARIO, dense_movement=True))
+    dense = energy.totals([busy], replace(SCENARIO, movement="dense"))
     assert min(dense, key=dense.get) == "quantised"
+
+
+@pytest.mark.parametrize(
+    ("share", "quantised", "spiking"), [(0.9, 1, 1), (0.2, 1, 0.6), (0.05, 0.6, 0.15)]
+)
+def test_by_default_each_network_moves_data_its_cheaper_way(share, quantised, spiking):
+    product = replace(ONE_NEURON, rates=Rates(share / 15, share, share))
+    for model, each in (("quantised", quantised), ("optical TTFS", spiking), ("fp32", 8)):
+        moved = energy.product_energy(model, product, Scenario(SCENARIO.constants))["movement"]
+        assert moved == pytest.approx(100 * each)
+    default, paper = (
+        json.loads(run(*more, "--json").stdout) for more in ([], ["--sparse-movement"])
+    )
+    assert default["paper_totals"] == paper["totals"] != default["totals"]
 
 
 def test_an_encoder_has_its_known_count_of_products():

@@ -18,6 +18,12 @@ from blockspike.support.errors import InputError
 MODELS = ("fp32", "quantised", "rate-coded", "digital TTFS", "optical TTFS")
 PARTS = ("compute", "memory", "movement", "analog read", "state")
 GROUPS = ("projections", "attention")
+#: How each network moves a layer's inputs: as events, or as a whole array at the dense cost.
+MOVEMENTS = {
+    "cheapest": "each moves data its cheaper way",
+    "sparse": "the paper's: all move events",
+    "dense": "FP32 and quantised move arrays, the rest events",
+}
 FILE_VERSION = 1
 ASSUMED = "assumed"
 TABLE_BITS = 8
@@ -64,9 +70,13 @@ class Scenario:
     hops: float = 1
     #: The neurons that one analog read serves.
     sharing: float = 16
-    #: Whether the networks that do not spike move whole arrays, at the dense cost.
-    dense_movement: bool = False
+    #: One of MOVEMENTS.
+    movement: str = "cheapest"
     bits: int = 4
+
+    def __post_init__(self) -> None:
+        if self.movement not in MOVEMENTS:
+            raise InputError(f"movement is one of {', '.join(MOVEMENTS)}, not {self.movement!r}")
 
     def scaled(self, name: str, factor: float) -> "Scenario":
         changed = replace(self.constants[name], value=self.constants[name].value * factor)
@@ -111,9 +121,7 @@ def product_energy(model: str, product: Product, scenario: Scenario) -> dict[str
         operation += multiply(bits)
         if model == "fp32":
             operation = cost["fp32_multiply"] + cost["fp32_add"]
-        move = bits * (
-            cost["dense_move"] if scenario.dense_movement else events * cost["sparse_move"]
-        )
+        event_bits = bits
         comparisons, active_steps = 2, 1
     else:
         events = rates.mean_magnitude if model == "rate-coded" else rates.spike_rate * steps
@@ -121,8 +129,14 @@ def product_energy(model: str, product: Product, scenario: Scenario) -> dict[str
             operation += cost["table_read"] + multiply(TABLE_BITS)
         elif model == "optical TTFS":
             analog = cost["analog_read"] / scenario.sharing
-        move = events * cost["sparse_move"]
+        event_bits = 1
         comparisons = active_steps = steps
+    # In an array, a spike's time or a count of spikes takes as many bits as a level does.
+    move, as_array = events * event_bits * cost["sparse_move"], bits * cost["dense_move"]
+    if scenario.movement == "cheapest":
+        move = min(move, as_array)
+    elif scenario.movement == "dense" and model in ("fp32", "quantised"):
+        move = as_array
     neurons = product.neurons
     synapses = neurons * (product.fan_in + product.spare * (model != "fp32"))
     return {
@@ -158,8 +172,7 @@ def variants(scenario: Scenario) -> dict[str, Scenario]:
     """The scenario with one thing changed at a time."""
     changed = {f"{hops} hops": replace(scenario, hops=hops) for hops in (0, 1, 4)}
     changed |= {f"sharing {count}": replace(scenario, sharing=count) for count in (1, 16, 256)}
-    other = not scenario.dense_movement
-    changed[f"{'dense' if other else 'sparse'} movement"] = replace(scenario, dense_movement=other)
+    changed |= {f"{way} movement": replace(scenario, movement=way) for way in MOVEMENTS}
     changed["0 hops, sharing 1"] = replace(scenario, hops=0, sharing=1)
     for name, constant in scenario.constants.items():
         if constant.source == ASSUMED:

@@ -1,0 +1,1 @@
+"""Spiking networks from end to end: fitted devices, scored students and their energy."""

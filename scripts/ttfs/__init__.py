@@ -1,1 +1,0 @@
-"""Readers and plots behind the `ttfs` commands."""
