@@ -16,7 +16,7 @@ from transformers import PreTrainedModel
 
 from blockspike.golden.tensor import BlockTensor, real_array
 from blockspike.models.feedback import LayerInputs, round_with_feedback, smoothing_shifts
-from blockspike.models.operators import MULTIPLICATIONS, Operators
+from blockspike.models.operators import Operators
 from blockspike.models.projections import Projection, is_norm
 from blockspike.models.settings import Emulation
 from blockspike.models.tensors import linear, storage, tensors_in, through
@@ -25,7 +25,6 @@ from blockspike.support.errors import InputError
 Store = Callable[[Projection, BlockTensor], object]
 
 _ADDITIONS = (torch.add, Tensor.add, Tensor.add_)
-GATED = False
 
 
 def as_batch(inputs: Any) -> Tensor:
@@ -52,7 +51,6 @@ def calibrate(
             _run(model, batch[:1], survey)
         except (RuntimeError, IndexError, TypeError) as error:
             raise InputError(f"the model cannot run on the calibration batch: {error}") from None
-    survey.forget()
     with suppress(_Finished):
         _run(model, batch, _Rounding(layers, emulation, store, survey, len(batch)))
 
@@ -101,40 +99,19 @@ class _Survey(_Pass):
         super().__init__(layers)
         self.reached: set[str] = set()
         self.joining: set[str] = set()
-        #: For a layer whose inputs can be shifted at no cost, all the layers with those inputs.
-        self.shiftable: dict[str, list[Projection]] = {}
-        self._sources: dict[int, tuple[Tensor, list[Projection]]] = {}
-        self._outputs: dict[int, Tensor] = {}
+        self.after_norm: set[str] = set()
+        # They are kept, so that no other tensor takes their address.
+        self._normalised: dict[int, Tensor] = {}
 
     def note_norm(self, module: nn.Module, inputs: Any, output: Any) -> None:
-        if torch.is_tensor(output):
-            self._sources[storage(output)] = output, []
-
-    def forget(self) -> None:
-        self._sources.clear()
-        self._outputs.clear()
-        self._expected.clear()
+        self._normalised.update({storage(part): part for part in tensors_in(output)})
 
     def project(self, layer: Projection, x: Tensor, bias: Tensor | None) -> Tensor:
         self.reached.add(layer.name)
-        if source := self._sources.get(storage(x)):
-            self.shiftable[layer.name] = source[1]
-            source[1].append(layer)
+        if storage(x) in self._normalised:
+            self.after_norm.add(layer.name)
         output = linear(x, layer.weight, bias)
-        self._outputs[storage(output)] = output
         return self.before_addition(output, lambda _: self.joining.add(layer.name))
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        result = super().__torch_function__(func, types, args, kwargs)
-        if (
-            GATED
-            and func in MULTIPLICATIONS
-            and any(storage(x) in self._outputs for x in tensors_in(args))
-        ):
-            self._sources[storage(result)] = result, []
-        return result
 
 
 class _Rounding(_Pass):
@@ -192,8 +169,8 @@ class _Rounding(_Pass):
         (exact, emulated), shifts = self._halves(x), None
         if self._emulation.activations:
             # Only there are shifts free: a norm's gains can take them in.
-            if self._emulation.smooth and (sharing := self._survey.shiftable.get(layer.name)):
-                shifts = smoothing_shifts(exact, [other.weight for other in sharing])
+            if self._emulation.smooth and layer.name in self._survey.after_norm:
+                shifts = smoothing_shifts(exact)
             emulated = through(partial(self._emulation.round_inputs, shifts), emulated)
             emulated = emulated[..., : x.shape[-1]]
         assert self._emulation.weights

@@ -5,7 +5,6 @@ the layer's inputs and in the residual stream that it adds to. Then they are rou
 time, and each column's error is fed to the columns still to come, as GPTQ does.
 """
 
-from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -26,14 +25,13 @@ from blockspike.support.errors import InputError
 
 # Shares of an input's power, added so that neither step fits the calibration text's accidents.
 _DAMPING = 0.02
-_RIDGE = 0.7
+_RIDGE = 0.2
 _FIRST_TOKEN_SHARE = 1 / 16
 # Every layer sees the residual's error again, so each takes back a little; more fits noise.
 _DRIFT_SHARE = 0.2
 _DRIFT_LIMIT = 2
 # A channel that is quiet on the calibration text must not lose its weights.
 _SHIFTS = (-1, 6)
-_WEIGHT_POWER = 0.0
 _ROWS_AT_ONCE = 2048
 
 
@@ -89,10 +87,9 @@ def _run_length(fmt: Format) -> int:
     return max(fmt.block_size, fmt.rotation.size if fmt.rotation else 1)
 
 
-def smoothing_shifts(inputs: Tensor, weights: Sequence[Tensor]) -> Shifts | None:
+def smoothing_shifts(inputs: Tensor) -> Shifts | None:
     """Powers of two that move half of each channel's excess level into its weights, if any."""
     levels = (inputs * _emphasis(inputs)).flatten(end_dim=-2).norm(dim=0)
-    levels /= torch.cat([weight / weight.norm() for weight in weights]).norm(dim=0) ** _WEIGHT_POWER
     shifts = (levels / levels.median()).nan_to_num(1, 1).log2().div(2).round().clamp(*_SHIFTS)
     return shifts.numpy().astype(np.int8) if shifts.any() else None
 

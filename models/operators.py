@@ -22,7 +22,7 @@ Project = Callable[[Projection, Tensor, Tensor | None], Tensor]
 
 _SOFTMAXES = (functional.softmax, torch.softmax, Tensor.softmax, torch.special.softmax)
 _SIGMOIDS = (torch.sigmoid, Tensor.sigmoid, functional.sigmoid, torch.special.expit)
-MULTIPLICATIONS = (torch.mul, Tensor.mul, Tensor.mul_)
+_MULTIPLICATIONS = (torch.mul, Tensor.mul, Tensor.mul_)
 _PRODUCTS = (*MATMULS, torch.bmm, Tensor.bmm)
 _BIASED_PRODUCTS = (torch.baddbmm, Tensor.baddbmm)
 
@@ -161,7 +161,7 @@ class Operators(TorchFunctionMode):
         if func in _SIGMOIDS and args:
             self._sigmoid_call = args[0], func(*args, **kwargs)
             return self._sigmoid_call[1]
-        if func in MULTIPLICATIONS and {*map(id, args)} == {*map(id, self._sigmoid_call or ())}:
+        if func in _MULTIPLICATIONS and {*map(id, args)} == {*map(id, self._sigmoid_call or ())}:
             assert self._sigmoid_call
             result = self._apply("silu", self._sigmoid_call[0])
             return args[0].copy_(result) if func is Tensor.mul_ else result

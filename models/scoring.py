@@ -32,7 +32,10 @@ def check_model(model: Any, name: str, windows: NDArray[np.int64]) -> None:
 def window_loss(model: Any, window: NDArray[np.int64]) -> float:
     """The mean negative log-likelihood of every token but the first."""
     tokens = torch.from_numpy(window)
-    logits = model(tokens[None], use_cache=False).logits[0, :-1]
-    parts = zip(logits.split(_ROWS_AT_ONCE), tokens[1:].split(_ROWS_AT_ONCE), strict=True)
+    return mean_loss(model(tokens[None], use_cache=False).logits[0, :-1], tokens[1:])
+
+
+def mean_loss(logits: torch.Tensor, targets: torch.Tensor) -> float:
+    parts = zip(logits.split(_ROWS_AT_ONCE), targets.split(_ROWS_AT_ONCE), strict=True)
     total = sum(float(functional.cross_entropy(*part, reduction="sum")) for part in parts)
     return total / len(logits)

@@ -23,7 +23,9 @@ Progress = Callable[[str, int, int], object]
 
 _FILE = "weights.safetensors"
 # Neighbouring windows share a subject, so calibration takes them up to this far apart.
-_SPACING = 16
+_SPACING = 32
+# More, shorter windows show more first tokens, whose errors reach every later token.
+_LONGEST_WINDOW = 256
 
 
 def calibration_batch(
@@ -32,7 +34,8 @@ def calibration_batch(
     """Up to so many windows of the text, if there is one."""
     if not text:
         return None
-    spread = token_windows(load_tokenizer(folder), Path(text), context, _SPACING * windows)
+    length = min(context, _LONGEST_WINDOW)
+    spread = token_windows(load_tokenizer(folder), Path(text), length, _SPACING * windows)
     return spread[:: max(len(spread) // windows, 1)][:windows]
 
 
