@@ -49,7 +49,9 @@ def calibrate(
             hooks.enter_context(module.register_forward_hook(survey.note_norm))
         try:
             _run(model, batch[:1], survey)
-        except (RuntimeError, IndexError, TypeError) as error:
+        except InputError:
+            raise
+        except (RuntimeError, IndexError, TypeError, ValueError) as error:
             raise InputError(f"the model cannot run on the calibration batch: {error}") from None
     with suppress(_Finished):
         _run(model, batch, _Rounding(layers, emulation, store, survey, len(batch)))

@@ -5,13 +5,22 @@ a longer run extends a shorter one, and a repeated run does not even load PyTorc
 """
 
 import math
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from blockspike.golden.accelerator.spec import AcceleratorSpec
 from blockspike.golden.formats import Format
 from blockspike.golden.store import save_tensors
+from blockspike.golden.tensor import BlockTensor
+from blockspike.models.chip import CODE as CHIP_CODE
+from blockspike.models.chip import ChipModel, chip_for
+from blockspike.models.chip_checkpoint import Checkpoint, emulation_of
 from blockspike.models.keys import scores_key
 from blockspike.models.loading import load_model, load_tokenizer, model_files, model_folder
 from blockspike.models.results import Perplexity
@@ -23,7 +32,7 @@ from blockspike.models.weights import (
     calibration_batch,
     quantised_weights,
 )
-from blockspike.support.cache import store_record, stored_record
+from blockspike.support.cache import code_digest, digest, store_record, stored_record
 from blockspike.support.errors import InputError
 from blockspike.support.files import check_outputs
 
@@ -50,6 +59,10 @@ class _Record:
         return Perplexity(tuple(self.losses[:windows]), context, *names, errors=errors)
 
 
+#: Gives a window's loss, and notes in the record what was emulated.
+_Scorer = Callable[[NDArray[np.int64], _Record], float]
+
+
 def perplexity(
     model: str | Path,
     text: str | Path,
@@ -59,6 +72,7 @@ def perplexity(
     context: int = 512,
     calibrate: str | Path | None = None,
     calibration_windows: int = CALIBRATION_WINDOWS,
+    chip: bool = False,
     measure_errors: bool = False,
     save_weights: str | Path | None = None,
     progress: Progress = lambda what, done, total: None,
@@ -67,18 +81,26 @@ def perplexity(
 
     `emulation` may be just a format, for weights and activations alike; None is the float model.
     `calibrate` names another text file, on which weights are rounded with error feedback.
+    `chip` scores the accelerator's own arithmetic for the whole model, bit for bit.
     """
     if not isinstance(emulation, Emulation):
         emulation = Emulation(emulation)
     if context < 2 or calibration_windows < 1 or (windows is not None and windows < 1):
         raise InputError("a window takes at least 2 tokens, and a run at least 1 window")
     emulation.check_uses(bool(calibrate), bool(save_weights), measure_errors)
+    spec = chip_for(emulation, context) if chip else None
+    if spec:
+        if measure_errors:
+            raise InputError("--layer-errors measures the emulation; leave out --chip")
+        emulation = replace(emulation_of(spec), smooth=emulation.smooth)
     folder = model_folder(model)
     check_outputs(
         {"--save-weights": save_weights},
         {"--text": text, "--calibrate": calibrate, "the model's file": model_files(folder)},
     )
     key = scores_key(folder, Path(text), emulation, context, calibrate, calibration_windows)
+    if spec:
+        key = digest(key, code_digest(*CHIP_CODE), repr(spec.parameters()))
     record = _Record(**stored_record(_TOPIC, key) or {})
     if record.covers(windows) and not (measure_errors or save_weights):
         return record.result(windows, context, {})
@@ -87,7 +109,7 @@ def perplexity(
     batch = weights = None
     if emulation.scheme:
         batch = calibration_batch(folder, calibrate, calibration_windows, context)
-    elif calibrate:
+    elif calibrate or save_weights:
         weights = quantised_weights(
             model,
             emulation,
@@ -96,26 +118,28 @@ def perplexity(
             context=context,
             progress=progress,
         )
-    network = load_model(folder)
+    if spec:
+        scorer = _chip_scorer(folder, spec, weights, context)
+    else:
+        network = load_model(folder)
 
-    from blockspike.models.conversion import convert
-    from blockspike.models.scoring import check_model, window_loss
+        from blockspike.models.conversion import convert
+        from blockspike.models.scoring import check_model
 
-    check_model(network, str(model), tokens)
-    conversion = convert(
-        network,
-        emulation,
-        calibration=batch,
-        weights=weights,
-        measure_errors=measure_errors,
-        progress=partial(progress, "layers") if weights is None else lambda done, total: None,
-    )
-    record.layers = conversion.layers
+        check_model(network, str(model), tokens)
+        report = partial(progress, "layers") if weights is None else lambda done, total: None
+        conversion = convert(
+            network,
+            emulation,
+            calibration=batch,
+            weights=weights,
+            measure_errors=measure_errors,
+            progress=report,
+        )
+        scorer = partial(_score_emulation, conversion)
     for index in range(0 if measure_errors else len(record.losses), len(tokens)):
         progress("windows", index, len(tokens))
-        loss = window_loss(network, tokens[index])
-        record.functions, record.in_float = _functions_used(conversion), _in_float(conversion)
-        if not math.isfinite(loss):
+        if not math.isfinite(loss := scorer(tokens[index], record)):
             raise InputError(
                 f"{model} gives a NaN or an infinity in window {index + 1}; "
                 "check its weights, or try a wider format"
@@ -126,9 +150,33 @@ def perplexity(
     progress("windows", len(tokens), len(tokens))
     record.exhausted |= len(tokens) != windows
     store_record(_TOPIC, key, asdict(record))
-    if save_weights:
-        save_tensors(save_weights, conversion.weights())
+    if save_weights and weights:
+        save_tensors(save_weights, weights)
     return record.result(windows, context, conversion.errors() if measure_errors else {})
+
+
+def _chip_scorer(
+    folder: Path, spec: AcceleratorSpec, weights: dict[str, BlockTensor] | None, context: int
+) -> _Scorer:
+    checkpoint = Checkpoint(folder, spec, weights)
+    chip, shape = ChipModel(spec, checkpoint, context), checkpoint.shape
+
+    def score(window: NDArray[np.int64], record: _Record) -> float:
+        layers = range(shape.layers)
+        record.layers = [f"layers.{i}.{name}" for i in layers for name in shape.matrices] + ["head"]
+        record.functions, record.in_float = ["softmax", shape.function], ["the embedding look-up"]
+        return chip.window_loss(window)
+
+    return score
+
+
+def _score_emulation(conversion: "Conversion", window: NDArray[np.int64], record: _Record) -> float:
+    from blockspike.models.scoring import window_loss
+
+    loss = window_loss(conversion.model, window)
+    record.layers = conversion.layers
+    record.functions, record.in_float = _functions_used(conversion), _in_float(conversion)
+    return loss
 
 
 def _functions_used(conversion: "Conversion") -> list[str]:
@@ -150,7 +198,7 @@ def _in_float(conversion: "Conversion") -> list[str]:
         "embeddings, norms, biases, residual and gate arithmetic": True,
         "the linear layers' weights": not (emulation.weights or emulation.scheme),
         "the linear layers' inputs": not (emulation.activations or emulation.scheme),
-        f"modules {' and '.join(emulation.skip)}": bool(emulation.skip),
+        f"the linear layers in {' and '.join(emulation.skip)}": bool(emulation.skip),
         "attention's products": not emulation.attention,
         "softmax": not calls["softmax"],
         "activation functions": not (calls["silu"] or calls["gelu"]),

@@ -6,14 +6,25 @@ from typing import Any
 
 from rich.table import Table
 
+from blockspike.models.chip import chip_for
+from blockspike.models.chip_checkpoint import emulation_of
 from blockspike.models.results import Perplexity
 from blockspike.models.settings import FLOAT, Emulation
 
 
 def score_record(
-    emulation: Emulation, calibrated: bool, result: Perplexity, baseline: Perplexity | None
+    emulation: Emulation,
+    result: Perplexity,
+    baseline: Perplexity | None,
+    *,
+    calibrated: bool,
+    chip: bool,
 ) -> dict[str, Any]:
     """`baseline` is the float model's result on the same windows."""
+    nonlinear = emulation.unit.format if emulation.unit else None
+    if chip:
+        spec = chip_for(emulation, result.context)
+        emulation, nonlinear = emulation_of(spec), spec.nonlinear_format
     record: dict[str, Any] = {
         "perplexity": result.perplexity,
         "interval": result.interval,
@@ -36,9 +47,10 @@ def score_record(
         "rotate": any(fmt and fmt.rotated for fmt, _ in operands.values()),
         "rounding": emulation.rounding,
         "exponent_offset": emulation.exponent_offset,
-        "attention": emulation.attention,
+        "attention": emulation.attention or chip,
+        "chip": chip,
         "calibrated": calibrated,
-        "nonlinear": emulation.unit.format if emulation.unit else None,
+        "nonlinear": nonlinear,
         "nonlinear_functions": result.functions,
         "layers": result.layers,
         "in_float": result.in_float,

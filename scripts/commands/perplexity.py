@@ -40,6 +40,7 @@ _COUNT = click.IntRange(min=1)
 @click.option("--only", metavar=f"[{'|'.join(FUNCTIONS)}]", help="Give the unit just this one.")
 @click.option("--interpolate/--no-interpolate", default=True, help="Off: the paper's plain lookup.")
 @click.option("--clamp/--no-clamp", default=True, help="Off: masks set their block's exponent.")
+@click.option("--chip", is_flag=True, help="Score all that the accelerator computes, bit for bit.")
 @click.option("--calibrate", type=_FILE, help="Round weights with error feedback on this text.")
 @click.option(
     "--calibration-windows", type=_COUNT, default=CALIBRATION_WINDOWS, help="At most, of that text."
@@ -57,6 +58,7 @@ def command(
     calibrate: Path | None,
     calibration_windows: int,
     save_weights: Path | None,
+    chip: bool,
     layer_errors: bool,
     compare: bool,
     as_json: bool,
@@ -72,14 +74,15 @@ def command(
             emulation,
             calibrate=calibrate,
             calibration_windows=calibration_windows,
+            chip=chip,
             measure_errors=layer_errors,
             save_weights=save_weights,
             **shared,
         )
         baseline = perplexity(model, text, **shared) if compare else None
-    record = {"model": model, **score_record(emulation, bool(calibrate), result, baseline)}
+    record = score_record(emulation, result, baseline, calibrated=bool(calibrate), chip=chip)
     if as_json:
-        print_json(record)
+        print_json({"model": model, **record})
         return
     if layer_errors:
         Console(width=140, markup=False).print(error_table(result))

@@ -45,13 +45,13 @@ def tiny_folder(tiny_model, tmp_path, monkeypatch):
     """Saves a model with a tokenizer of one token a byte, and gives it an empty cache."""
     monkeypatch.setenv("BLOCKSPIKE_CACHE", str(tmp_path / "cache"))
 
-    def save(family):
+    def save(family, **changes):
         alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
         tokenizer = Tokenizer(models.BPE({char: i for i, char in enumerate(alphabet)}, []))
         tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         folder = tmp_path / family
         transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
-        tiny_model(family).save_pretrained(folder)
+        tiny_model(family, **changes).save_pretrained(folder)
         return folder
 
     return save

@@ -122,7 +122,8 @@ def test_runs_resume_and_the_cache_follows_content(llama, prose, tiny_model, mon
 
 
 def test_the_cache_key_names_all_the_code_that_a_figure_depends_on():
-    named = (*keys.CODE, *keys.NONLINEAR_CODE, *keys.SCHEME_CODE)
+    chip = ("golden/accelerator", "models/chip")  # its key has all of golden/
+    named = (*keys.CODE, *keys.NONLINEAR_CODE, *keys.SCHEME_CODE, *chip)
     # These shape no loss; the weights' own key has the store.
     neutral = ("support/", "golden/store", "models/keys", "models/results", "models/layer_errors")
     root = Path(keys.__file__).parents[1]
@@ -141,6 +142,19 @@ def test_calibrated_weights_are_kept_and_can_include_the_head(llama, prose, monk
     result = perplexity(llama, prose, emulation, windows=1, **shared)
     assert result.layers == tuple(weights)
     assert "the output head" not in result.in_float
+
+
+def test_the_chip_is_scored_with_nothing_left_in_float_but_the_embeddings(tiny_folder, prose):
+    folder = tiny_folder("llama", hidden_size=64, num_attention_heads=2, num_key_value_heads=1)
+    options = [folder, prose, "--windows", 2, "--format", "bfp7", "--compare"]
+    plain, found = report(*options), report(*options, "--chip")
+    assert found["in_float"] == ["the embedding look-up"]
+    assert {"softmax", "attention's products", "the output head"} < set(plain["in_float"])
+    assert found["perplexity"] != plain["perplexity"]
+    assert found["perplexity"] == pytest.approx(found["float_perplexity"], rel=0.03)
+    calibrated = report(*options, "--chip", "--calibrate", prose)
+    assert calibrated["perplexity"] != found["perplexity"]
+    assert calibrated["weights_scale_rule"] == "search"
 
 
 def test_every_window_starts_with_the_tokenizers_own_first_token(llama, prose):
