@@ -77,9 +77,13 @@ class Printer:
             self._names[head, body] = self._top
         elif (head, body) not in self._names:
             kind = getattr(scope.origin, "module_name", None) or comments.kind_of(scope)
-            if f"{self._top}__{kind}" in self._names.values():
-                uses = (part.name.rstrip("0123456789_") for part in reversed(scope.path))
-                kind = next((f"{use}_{kind}" for use in uses if use not in kind), kind)
+            wishes = [kind]
+            for part in reversed(scope.path[1:]):
+                use, named = part.name.rstrip("0123456789_"), wishes[-1]
+                if use not in named:
+                    wishes.append(use if use.endswith(named) else f"{use}_{named}")
+            taken = self._names.values()
+            kind = next((wish for wish in wishes if f"{self._top}__{wish}" not in taken), kind)
             self._names[head, body] = f"{self._top}__{self._kinds.claim(kind).rstrip('_')}"
         return self._names[head, body]
 
