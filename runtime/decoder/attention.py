@@ -63,14 +63,17 @@ class Attention:
         for run in emit.each(self._runs):
             for span in emit.each(self._spans(run)):
                 self._append(span, k, v)
-        rows, stride = sum(run.tokens for run in self._runs), 4 * shape.sharing * shape.head_size
-        results = [Values(emit.reserve(rows * stride), stride) for _ in range(shape.kv_heads)]
+        rows, width = sum(run.tokens for run in self._runs), shape.sharing * shape.head_size
+        results = [
+            Values(emit.reserve(2 * rows * width), 2 * width, Floats.FP16)
+            for _ in range(shape.kv_heads)
+        ]
         for run in emit.each(self._runs):
             for span in emit.each(self._spans(run)):
                 for head in emit.each(range(shape.kv_heads)):
                     cache = self._memory.cache(self._layer, span.sequence, head)
                     emit.rank = 0
-                    scores = self._score(span, cache, q.at(0, head * stride // 4))
+                    scores = self._score(span, cache, q.at(0, head * width))
                     emit.rank = span.row + 1
                     for block in emit.each(range(whole(shape.head_size, self._spec.rows))):
                         self._weigh(span, cache, scores, block, results[head].at(span.row))
@@ -182,14 +185,17 @@ class Attention:
             )
         depth, tile, column = whole(seen, spec.item_values), memory.layout.values, block * spec.rows
         codes = cache + memory.codes.offset + column // memory.layout.strip * memory.codes.stride
-        sums = result.every(4 * shape.head_size)
+        sums = result.every(2 * shape.head_size)
         for batch in self._batches(span, depth):
-            target = sums.at(batch.start, column)
+            partial = emit.floats(len(batch) * (depth > spec.input_items), spec.rows)
             for part in equal_parts(depth, spec.input_items):
+                is_final = part.stop == depth
+                target = sums.at(batch.start, column) if is_final else partial
                 skipped = batch.start * self._item + part.start * inputs.piece_stride
                 product = Product(
                     weights_kind=Weights.VALUES,
                     start_kind=Start.ROWS if part.start else Start.ZERO,
+                    result_kind=Sums.FP16 if is_final else Sums.FP32,
                     rows=len(batch),
                     depth=len(part),
                     width=min(spec.rows, shape.head_size - column),
@@ -198,8 +204,8 @@ class Attention:
                     weights=codes + part.start * tile.size,
                     group_stride=memory.codes.stride,
                     tile_stride=tile.size,
-                    start=target.address,
-                    start_stride=target.stride,
+                    start=partial.address,
+                    start_stride=partial.stride,
                     result=target.address,
                     result_stride=target.stride,
                 )
