@@ -57,8 +57,8 @@ class Attention:
         self._memory = memory = emitter.memory
         self._spec, self._shape, self._item = memory.spec, memory.shape, memory.layout.inputs.size
 
-    def attend(self, q: Values, k: Values, v: Values) -> list[Values]:
-        """For each head of the cache, the results of the heads that share it, times the gain."""
+    def attend(self, q: Sequence[Values], k: Values, v: Values) -> list[Values]:
+        """Queries and results are by the head of the cache. Results are times the gain."""
         emit, shape = self._emit, self._shape
         for run in emit.each(self._runs):
             for span in emit.each(self._spans(run)):
@@ -73,7 +73,7 @@ class Attention:
                 for head in emit.each(range(shape.kv_heads)):
                     cache = self._memory.cache(self._layer, span.sequence, head)
                     emit.rank = 0
-                    scores = self._score(span, cache, q.at(0, head * width))
+                    scores = self._score(span, cache, q[head])
                     emit.rank = span.row + 1
                     for block in emit.each(range(whole(shape.head_size, self._spec.rows))):
                         self._weigh(span, cache, scores, block, results[head].at(span.row))

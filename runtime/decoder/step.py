@@ -128,11 +128,15 @@ class Step:
     def _attention(self, layer: int) -> None:
         emit, shape = self._emit, self._shape
         normalised = self._normalised("attention", layer)
-        q, k, v = (
-            self._halves(normalised, name, layer, range(shape.matrices[name][0])) for name in "qkv"
-        )
+        width, size = shape.sharing * shape.head_size, shape.kv_heads * shape.head_size
+        k, v = (self._halves(normalised, name, layer, range(size)) for name in "kv")
+        firsts = range(0, shape.kv_heads * width, width)
+        if self.has_batches or width % self._spec.breadth:
+            whole_q = self._halves(normalised, "q", layer, range(firsts.stop))
+            q = [whole_q.at(0, first) for first in firsts]
+        else:  # one head's softmax then overlaps the product that gives the next one's queries
+            q = [self._halves(normalised, "q", layer, range(at, at + width)) for at in firsts]
         results = Attention(emit, layer, self._runs).attend(q, k, v)
-        width = shape.sharing * shape.head_size
         inputs = self._inputs(self._rows, shape.kv_heads * width, halved=shape.kv_heads > 1)
         # An instruction encodes whole items, so results that share one are brought together first.
         is_ragged = width % self._spec.item_values and shape.kv_heads > 1
@@ -249,8 +253,9 @@ class Step:
         way, weights = inputs.way, self._memory.address(name, layer)
         weights += columns.start // self._spec.breadth * self._memory.layout.packed_bytes(way.depth)
         for batch in self._emit.each(way.batches):
-            # The vector engine needs all three of these for a batch before it can begin attention.
+            # Attention needs all three for a batch; but later heads' queries give way to it.
             rank = batch.start - self._rows if name in ("q", "k", "v") else 0
+            rank = 1 if name == "q" and columns.start else rank
             for product in way.products(
                 batch, inputs.address, weights, len(columns), result.rows, **options
             ):
