@@ -112,8 +112,8 @@ class ChipModel:
         for head in range(shape.kv_heads):
             sharing = slice(head * shape.sharing, (head + 1) * shape.sharing)
             results[sharing] = self._attend(q[sharing], k[head], v[head])
-        rows = machine.to_halves(results.swapaxes(0, 1).reshape(len(x), -1))
-        rows = self._operate(Operation.MULTIPLY, rows, scalar=1 / PROBABILITY_GAIN)
+        halves = machine.to_halves(results.swapaxes(0, 1).reshape(len(x), -1))
+        rows = self._operate(Operation.MULTIPLY, halves, scalar=1 / PROBABILITY_GAIN)
         return self._product(parts, "o", self._encoded(rows), x)
 
     def _heads(self, parts: Parts, name: str, inputs: BlockTensor) -> Singles:

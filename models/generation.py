@@ -15,7 +15,7 @@ from blockspike.models.chip_shapes import model_shape
 from blockspike.models.loading import load_tokenizer, model_folder
 from blockspike.models.weights import quantised_weights
 from blockspike.runtime.backends import Backend, GoldenBackend
-from blockspike.runtime.cycles import DEFAULT_LATENCY
+from blockspike.runtime.cycles import DEFAULT_LATENCY, check_latency
 from blockspike.runtime.decoder.image import Progress
 from blockspike.runtime.decoder.memory_map import MemoryMap, spec_for
 from blockspike.runtime.decoder.session import Session, Usage
@@ -66,11 +66,11 @@ def generate(
     `stream` hears the first prompt's new text as it comes.
     """
     prompts = [prompt] if isinstance(prompt, str) else list(prompt)
-    if not prompts or max_tokens < 1 or latency < 1 or seed < 0 or not 0 <= temperature < np.inf:
-        raise InputError(
-            "give a prompt, max_tokens and latency of at least 1, and a temperature and a seed of "
-            "at least 0"
-        )
+    if not prompts or max_tokens < 1:
+        raise InputError("give at least one prompt, and ask for at least one token")
+    if seed < 0 or not 0 <= temperature < np.inf:
+        raise InputError("the temperature and the seed must be finite, and at least 0")
+    check_latency(latency)
     AcceleratorSpec(**options)  # a mistake here should not wait for a download
     shape, folder = model_shape(model), model_folder(model)
     tokenizer = load_tokenizer(folder)

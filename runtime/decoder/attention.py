@@ -142,15 +142,15 @@ class Attention:
     def _score(self, span: Run, cache: int, q: Values) -> Values:
         """Room is for the longest context, so that no address depends on the position."""
         memory, sharing, keys = self._memory, self._shape.sharing, self._memory.keys
-        queries = self._inputs(span, keys.count, Output.ACTIVATIONS)
+        queries = self._inputs(span, keys.number, Output.ACTIVATIONS)
         self._encode_heads("q", span, sharing, q, queries, self._item)
         scores = self._emit.floats(span.tokens * sharing, memory.context, Floats.FP16)
-        for batch in self._batches(span, keys.count):
+        for batch in self._batches(span, keys.number):
             product = Product(
                 weights_kind=Weights.KEYS,
                 result_kind=Sums.SCORES,
                 rows=len(batch),
-                depth=keys.count,
+                depth=keys.number,
                 width=span.past + span.tokens,
                 inputs=queries.address + batch.start * self._item,
                 inputs_stride=queries.piece_stride,

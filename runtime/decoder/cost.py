@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from blockspike.golden.accelerator.instructions import Product
 from blockspike.golden.accelerator.spec import AcceleratorSpec
-from blockspike.runtime.cycles import DEFAULT_LATENCY, Cost, program_cost
+from blockspike.runtime.cycles import DEFAULT_LATENCY, Cost, check_latency, cost_of, program_cost
 from blockspike.runtime.decoder.attention import Run
 from blockspike.runtime.decoder.emitter import Task
 from blockspike.runtime.decoder.memory_map import MemoryMap
@@ -30,8 +30,9 @@ def model_cost(
 
     `quick` estimates from a sample of the instructions, without scheduling them.
     """
-    if tokens < 1 or batch < 1 or past < 0 or latency < 1:
-        raise InputError("tokens, batch and latency must be at least 1, and past at least 0")
+    if tokens < 1 or batch < 1 or past < 0:
+        raise InputError("tokens and batch must be at least 1, and past at least 0")
+    check_latency(latency)
     memory = MemoryMap(spec, shape, past + tokens, batch)
     steps = split_into_steps(spec, (Run(sequence, past, tokens) for sequence in range(batch)))
     alike: dict[object, list[list[Run]]] = {}
@@ -100,9 +101,4 @@ def _sampled_cost(memory: MemoryMap, tasks: Sequence[Task], latency: int, batche
             counts[name] += round(times * count)
     cycles = max(matrix, vector, counts["beats_in"], counts["beats_out"])
     cycles += (0.05 if batches else 0.4) * min(matrix, vector) + 10 * latency * bool(tasks)
-    buffer_bits = sum(
-        buffer.width * (counts[f"{name} reads"] + counts[f"{name} writes"])
-        for name, buffer in spec.buffers.items()
-    )
-    offchip_bits = (counts["beats_in"] + counts["beats_out"]) * spec.bus_bits
-    return Cost(round(cycles), 0, offchip_bits, buffer_bits, counts)
+    return cost_of(spec, cycles, counts)

@@ -13,16 +13,16 @@ from blockspike.support.errors import InputError
 
 
 class Lines(NamedTuple):
-    """Part of a cache: `count` lines, `stride` apart, each with `size` bytes for every token."""
+    """Part of a cache: `number` lines, `stride` apart, with `size` bytes for every token."""
 
     offset: int
-    count: int
+    number: int
     size: int
     stride: int
 
     @property
     def end(self) -> int:
-        return self.offset + self.count * self.stride
+        return self.offset + self.number * self.stride
 
 
 class MemoryMap:
@@ -98,7 +98,8 @@ class MemoryMap:
 def spec_for(context: int, **options: Any) -> AcceleratorSpec:
     """The softmax row grows, by powers of two, where the default would not hold the context."""
     longest = max(AcceleratorSpec.max_row, 1 << (context - 1).bit_length())
-    return AcceleratorSpec(**{"max_row": longest} | options)
+    options.setdefault("max_row", longest)
+    return AcceleratorSpec(**options)
 
 
 def check_fit(spec: AcceleratorSpec, shape: ModelShape, context: int) -> None:

@@ -55,8 +55,8 @@ def read_rotary(config: Mapping[str, Any], positions: int) -> Rotary:
     nested = config.get("rope_scaling") or config.get("rope_parameters") or {}
     if not isinstance(nested, dict):
         raise InputError(f"the model's rotary settings must be a JSON object, not {nested!r}")
-    given = {key: config.get(key) for key in ("rope_theta", "partial_rotary_factor")} | nested
-    given = {key: value for key, value in given.items() if value is not None}
+    merged = {key: config.get(key) for key in ("rope_theta", "partial_rotary_factor")} | nested
+    given: dict[str, Any] = {key: value for key, value in merged.items() if value is not None}
     kind = given.pop("rope_type", given.pop("type", "default"))
     if kind not in KINDS:
         raise InputError(f"the chip takes rope_type {', '.join(KINDS)}, not {kind!r}")

@@ -83,7 +83,7 @@ class Session:
         cost = program_cost(spec, program, self._latency)
         figures = Counter(busy_cycles=cost.cycles, beats_in=cost.beats_in, beats_out=cost.beats_out)
         counters = getattr(self._backend, "counters", None)
-        before = Counter(counters)
+        before = Counter[str](counters)
         if counters is not None:
             report = lambda done: self._progress("cycles", min(done, cost.cycles), cost.cycles)  # noqa: E731
             vars(self._backend)["progress"] = report

@@ -128,8 +128,10 @@ class Step:
     def _attention(self, layer: int) -> None:
         emit, shape = self._emit, self._shape
         normalised = self._normalised("attention", layer)
-        width, size = shape.sharing * shape.head_size, shape.kv_heads * shape.head_size
-        k, v = (self._halves(normalised, name, layer, range(size)) for name in "kv")
+        width = shape.sharing * shape.head_size
+        k, v = (
+            self._halves(normalised, name, layer, range(shape.matrices[name][0])) for name in "kv"
+        )
         firsts = range(0, shape.kv_heads * width, width)
         if self.has_batches or width % self._spec.breadth:
             whole_q = self._halves(normalised, "q", layer, range(firsts.stop))

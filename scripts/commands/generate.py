@@ -39,7 +39,7 @@ def command(
 
         values["backend"] = RtlBackend
     with ExitStack() as bars:
-        report, started = bars.enter_context(progress_bars()), []
+        report, started = bars.enter_context(progress_bars()), list[bool]()
 
         def stream(text: str) -> None:
             bars.close()  # bars would overwrite the text

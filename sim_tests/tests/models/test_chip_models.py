@@ -1,5 +1,6 @@
 """Compiled models against transformers, and against the array model behind `perplexity --chip`."""
 
+import copy
 import json
 
 import numpy as np
@@ -11,6 +12,7 @@ from blockspike import AcceleratorSpec, GoldenBackend, InputError
 from blockspike.models.chip import ChipModel
 from blockspike.models.chip_checkpoint import Checkpoint, emulation_of
 from blockspike.models.conversion import convert
+from blockspike.runtime.decoder.attention import PROBABILITY_GAIN
 from blockspike.runtime.decoder.cost import model_cost
 from blockspike.runtime.decoder.memory_map import MemoryMap
 from blockspike.runtime.decoder.session import Session
@@ -165,3 +167,18 @@ def test_a_config_that_does_not_fit_is_refused(saved, tmp_path, change, cause):
     (tmp_path / "config.json").write_text(json.dumps(config | change))
     with pytest.raises(InputError, match=cause):
         start(AcceleratorSpec(), Checkpoint(tmp_path, AcceleratorSpec()), 4)
+
+
+def test_attention_averages_small_values_and_refuses_huge_ones(saved, tmp_path):
+    """Each probability times its value's scale is 2^-20, which is below the exponent's range."""
+    spec, network = AcceleratorSpec(format="bfp4"), copy.deepcopy(saved["qwen2"][0])
+    model = ChipModel(spec, Checkpoint(saved["qwen2"][1], spec), 256)
+    zeros, values = np.zeros((256, 10), np.float32), np.full((256, 10), 2.0**-12, np.float32)
+    mean = model._attend(zeros[None], zeros, values)[0, -1] / PROBABILITY_GAIN
+    np.testing.assert_allclose(mean, 2.0**-12, rtol=0.07)
+    network.model.layers[0].self_attn.v_proj.bias += 4000
+    network.save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="too large"):
+        ChipModel(spec, Checkpoint(tmp_path, spec), 4).logits(TOKENS[:4])
+    with pytest.raises(InputError, match="too large"):
+        start(spec, Checkpoint(tmp_path, spec), 4).feed({0: TOKENS[:4]})
