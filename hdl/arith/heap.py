@@ -10,7 +10,7 @@ from blockspike.hdl.arith.adders import Carry, full_adder, half_adder, prefix_ad
 from blockspike.hdl.arith.timeline import Plane, Timeline
 
 # The last adders of a tall column are few and all on the longest path, so speed is cheap there.
-_QUICK_HEIGHT = 14
+_QUICK_HEIGHT = 6
 
 
 class BitHeap:
