@@ -47,7 +47,7 @@ class EncoderSpec(Spec):
         None,
         "Register stages [default: the fewest; 1 is output registers only].",
         kind=int,
-        limits=(1, 9),
+        limits=(1, 10),
     )
 
     def validate(self) -> None:
@@ -100,7 +100,7 @@ class EncoderSpec(Spec):
         divides = ["divide"] * bool(self.block.scale.mantissa_bits)
         if self.rotate:
             rest = ["scale", "butterflies", "input_search", "align", "search"]
-            return ["rotation", "input_align", *divides, *rest]
+            return ["rotation", "input_align", *divides, *rest, *["sizes"] * bool(divides)]
         if divides or self.scale_rule != "floor":
             return ["scale", "align", "search", *divides]
         return ["search", "align"]

@@ -141,7 +141,7 @@ class Encoder(wiring.Component):
             flow, "search", form, floor if is_simple else None
         )
         m.submodules.scale = scale = ScaleChooser(
-            fmt, rule, floor, form.not_finite - 1, not is_simple
+            fmt, rule, floor, form.not_finite - 1, clamps=not is_simple
         )
         m.d.comb += [
             Cat(scale.reached, scale.peak).eq(key),
@@ -187,13 +187,10 @@ class Encoder(wiring.Component):
         words = _lanes(m, "integer", lambda: IntegerRounder(bits + 1), x=halves, negative=signs)
         return flow.cut("input_align", integer=words, top=top, not_finite=not_finite)
 
-    def _rotated(self, flow: Flow, rotation: Rotation) -> list[Any]:
-        """As `_plain`, for the block's rotation."""
-        m, spec, rule, levels = flow.m, self.spec, self.rule, rotation.stages
-        lowest = spec.source.bias + rotation.lowest_exponent
-        form = Unpacking.down_to(spec.source, lowest, rotation.aligned_bits + 2)
+    def _transform(self, flow: Flow, rotation: Rotation, form: Unpacking) -> list[Any]:
+        """The rotated block's signs and magnitudes, then what `_integers` says of the block."""
+        m, levels, within = flow.m, rotation.stages, self.spec.width.bit_length() - 1
         words, top, not_finite = self._integers(flow, rotation, form)
-        within = spec.width.bit_length() - 1
         for level in range(levels):
             if level == min(_EARLY_LEVELS, levels - 1):
                 words, top, not_finite = flow.cut(
@@ -206,38 +203,42 @@ class Encoder(wiring.Component):
                 top, not_finite = flow.wait(1 << level - within, top=top, not_finite=not_finite)
         words, top, not_finite = flow.cut("rotation", integer=words, top=top, not_finite=not_finite)
         sizes = [named(m, f"size{k}", abs(word)[:-1]) for k, word in enumerate(words)]
+        signs = [word[-1] for word in words]
+        return flow.cut("sizes", negative=signs, size=sizes, top=top, not_finite=not_finite)
+
+    def _rotated(self, flow: Flow, rotation: Rotation) -> list[Any]:
+        """As `_plain`, for the block's rotation."""
+        m, spec, rule, levels = flow.m, self.spec, self.rule, rotation.stages
+        lowest = spec.source.bias + rotation.lowest_exponent
+        form = Unpacking.down_to(spec.source, lowest, rotation.aligned_bits + 2)
+        signs, sizes, top, not_finite = self._transform(flow, rotation, form)
 
         def greatest(keys: list[Value]) -> Value:
             # Without thresholds only the leading one matters, and an OR keeps that.
-            return (
-                maximum(m, "peak", keys) if rule.thresholds else named(m, "peak", reduce(or_, keys))
-            )
+            if rule.thresholds:
+                return maximum(m, "peak", keys)
+            return named(m, "peak", reduce(or_, keys))
 
         peak, signs, sizes, top, not_finite = flow.search(
-            "search",
-            sizes,
-            greatest,
-            negative=[word[-1] for word in words],
-            size=sizes,
-            top=top,
-            not_finite=not_finite,
+            "search", sizes, greatest, negative=signs, size=sizes, top=top, not_finite=not_finite
         )
-        # Exponents from here on are raised by the peak's width, so that none is negative.
-        raised = len(peak) - levels + rotation.shift
-        floor = self._floor + form.offset + raised
-        m.submodules.scale = scale = ScaleChooser(
-            spec.block, rule, floor, form.not_finite - 1 + len(peak), True
-        )
+        # From here on, the peak's lowest bit has exponent top + 1, so that none is negative.
+        bits = len(peak)
+        floor = self._floor + form.offset + bits - levels + rotation.shift
+        highest = form.not_finite - 1 + bits
+        m.submodules.scale = scale = ScaleChooser(spec.block, rule, floor, highest, clamps=True)
         zeros = named(m, "zeros", leading_zeros(peak))
-        clamped = self._floor - lowest + rotation.shift
-        most = max(levels + rule.octaves[-1], clamped) + rule.spare_bits
-        amount = named(m, "amount", (scale.top - top - (len(peak) - levels))[: most.bit_length()])
         m.d.comb += [
-            scale.peak.eq(top + len(peak) - zeros),
-            scale.reached.eq(rule.reached(named(m, "normal_peak", (peak << zeros)[: len(peak)]))),
+            scale.peak.eq(top + bits - zeros),
+            scale.reached.eq(rule.reached(named(m, "normal_peak", (peak << zeros)[:bits]))),
             scale.is_zero.eq(~peak.any()),
             scale.not_finite.eq(not_finite),
         ]
+        # Rotation keeps a block's energy, so the peak has at most `levels` leading zeros, unless
+        # the block is so small that its scale is clamped.
+        when_clamped = self._floor - lowest + rotation.shift
+        most = max(levels + rule.octaves[-1], when_clamped) + rule.spare_bits
+        amount = named(m, "amount", (scale.top - top - (bits - levels))[: most.bit_length()])
         signs, sizes, amount, usable, field, overflow = flow.cut(
             "scale",
             negative=signs,
@@ -247,8 +248,8 @@ class Encoder(wiring.Component):
             field=scale.field,
             overflow=scale.overflow,
         )
-        widths = len(peak), levels, len(amount), self._frame_bits
-        x = _lanes(m, "rescale", lambda: Rescaler(*widths), x=sizes, amount=amount, usable=usable)
+        rescaler = partial(Rescaler, bits, levels, len(amount), self._frame_bits)
+        x = _lanes(m, "rescale", rescaler, x=sizes, amount=amount, usable=usable)
         return [signs, x, field, overflow]
 
 

@@ -77,7 +77,7 @@ class ScaleChooser(wiring.Component):
     """
 
     def __init__(
-        self, fmt: Format, rule: ScaleRule, floor: int, highest: int, clamps: bool
+        self, fmt: Format, rule: ScaleRule, floor: int, highest: int, *, clamps: bool
     ) -> None:
         self.format, self.rule, self.clamps = fmt, rule, clamps
         self.floor, self.highest = floor, highest + rule.octaves[-1]
