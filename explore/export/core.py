@@ -73,7 +73,7 @@ def export_files(unit: Unit[Any], spec: Any, options: ExportOptions) -> Files:
         )
     software = software_files(spec, **options.software) if unit.runs_programs else {}
     bench = make_testbench(unit, spec, design, options.seed)
-    cost = flow and flow.synthesize(design.verilog, design.top, unit.by_parts or None).cost
+    cost = flow.synthesize(design.verilog, design.top, unit.by_parts or None).cost if flow else None
     period_ns = options.period_ns or (cost or {})["period_ns"]
     rtl, rams = _rtl(design), manifest["rams"]
     files: Files = {**rtl, f"{name}.f": "".join(f"{path}\n" for path in rtl)}

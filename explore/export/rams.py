@@ -29,7 +29,7 @@ def choose_layouts(rams: Sequence[Record], cost: Record | None, period_ns: float
         for r in (cost or {}).get("rams", ())
         if "macros" in r
     }
-    chosen = []
+    chosen: list[Record] = []
     for ram in rams:
         access_ns = costed.get((ram["depth"], ram["width"]), period_ns)
         if access_ns is None:

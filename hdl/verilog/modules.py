@@ -187,7 +187,7 @@ class _Variant:
 
     def _unused(self, scope: Scope) -> Iterator[str]:
         """Names, in one place, the bits that have to exist although nothing reads them."""
-        body, inputs = self._bodies[scope], []
+        body, inputs = self._bodies[scope], list[str]()
         results = body.expressions.spare
         for net, held in self._routes[scope].held.items():
             for span in runs(held & ~self._live.get(net, 0)):

@@ -119,9 +119,9 @@ def continuous(steps: Sequence[Step], logic: Logic) -> list[Write]:
 
 def _state_test_name(test: Bits) -> str:
     """A state machine gives no name to its test for each state."""
-    operands = getattr(test.pieces[0].source, "operands", ())
+    operands: Sequence[Bits] = getattr(test.pieces[0].source, "operands", ())
     if len(operands) == 2 and (states := enumeration_of(operands[0])):
-        return f"{states.name}_is_{states.members.get(operands[1].value)}".lower()
+        return f"{states.name}_is_{states.members.get(operands[1].value or 0)}".lower()
     return ""
 
 

@@ -132,9 +132,8 @@ class Values:
             return logic.shift(operator, self.resized(first, width), self.bits(others[0]))
         if operator in ("==", "!=", *ORDERINGS):
             width, signed = _common_shape(first, others[0])
-            return logic.compare(
-                operator, *(self.resized(x, width) for x in value.operands), signed
-            )
+            a, b = (self.resized(operand, width) for operand in value.operands)
+            return logic.compare(operator, a, b, signed)
         operands = [self.resized(operand, width) for operand in value.operands]
         if operator in ("&", "|", "^"):
             return logic.bitwise(operator, *operands)

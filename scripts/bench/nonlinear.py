@@ -119,7 +119,7 @@ def against_peers(library: Library, tiny: bool) -> Table:
         assert peer.giga_per_s_mm2
         figures[f"{peer.name} ({peer.source})"] = peer.area_um2, peer.delay_ns, peer.giga_per_s_mm2
     rates = [figures[label][2] for label in list(figures)[-2:]]
-    table = [[label, *row, *(row[2] / rate for rate in rates)] for label, row in figures.items()]
+    table: list[Any] = [[n, *row, *(row[2] / rate for rate in rates)] for n, row in figures.items()]
     header = ["Softmax", "Area um2", "Delay ns", "G values/s/mm2", "Over SoftEx", "Over ITA"]
     return Table("nonlinear-peers", header, table)
 

@@ -65,7 +65,8 @@ def verify(
         inputs = unit.stimulus(spec, np.random.default_rng(seed))
         corners = dict(unit.corners(spec, inputs))
     streams = streams_of(design.manifest)
-    job = make_job(unit, spec, design.manifest, inputs) | {"seed": seed}
+    job = make_job(unit, spec, design.manifest, inputs)
+    job["seed"] = seed
     expected = {n: s["beats"] for n, s in job["outputs"].items() if s["beats"] is not None}
     with scratch_folder() as folder:
         # Not JSON: Python refuses to write the integer on a very wide port in decimal.
