@@ -21,6 +21,12 @@ class Column:
 
 
 _RESOURCES = {"luts": "LUTs", "flops": "FFs", "dsps": "DSPs", "block_rams": "BRAMs"}
+_PHASE_FIGURES = (
+    ("rate", "tokens/s", ",.5g"),
+    ("use", "use", ".0%"),
+    ("mb", "MB/token", ",.4g"),
+    ("mj", "mJ/token", ",.4g"),
+)
 
 COLUMNS = {
     column.key: column
@@ -66,6 +72,22 @@ COLUMNS = {
         Column("ecp5_mhz", "ecp5 MHz", ".1f"),
         Column("pareto", "Pareto front for"),
         Column("limit_percent", "Limit %", "g"),
+        Column("columns", "Columns", "d"),
+        Column("chain", "Chain", "d"),
+        Column("stages", "Stages", "d"),
+        Column("lanes", "Lanes", "d"),
+        Column("bus_bits", "Bus", "d"),
+        Column("input_blocks", "Input blocks", ","),
+        Column("output_words", "Output words", ","),
+        Column("total_mm2", "mm2", ".2f"),
+        Column("first_token_s", "First token s", ",.4g"),
+        *(
+            Column(f"{phase.lower()}_{key}", f"{phase}\n{heading}", digits)
+            for phase in ("Prefill", "Decode")
+            for key, heading, digits in _PHASE_FIGURES
+        ),
+        Column("limits", "Limits"),
+        Column("marks", "Extrapolated"),
         Column("score", "Score", ".4f"),
     )
 }

@@ -2,15 +2,12 @@
 
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from blockspike.golden.tensor import quantize
 from blockspike.golden.traffic import beat_count
 from blockspike.hdl.catalogue import UNITS
 from blockspike.runtime.driver import Driver
@@ -38,7 +35,6 @@ print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).
 
 
 def rows(inputs: BenchInputs) -> Iterator[Row]:
-    yield from _quantiser()
     yield from _matmul()
     yield from _simulators()
     yield from _commands()
@@ -63,51 +59,6 @@ def _commands() -> Iterator[Row]:
             yield Row(f"blockspike {line}: memory", megabytes, "MB")
         for state in ("empty cache", "nothing changed"):
             yield Row(f"blockspike sweep, {state}: time", run("sweep --out .")[0], "s")
-
-
-def _round_trip(x: Any, name: str) -> Any:
-    return quantize(x, name).dequantize()
-
-
-def _peers(x: Any) -> Iterator[tuple[str, int, Callable[[], object]]]:
-    """Installed peers' MXFP6 E2M3 round trips, and how many values each is given."""
-    if find_spec("torchao"):
-        import torch
-        from torchao.prototype.mx_formats.mx_tensor import MXTensor
-
-        torch.set_num_threads(1)
-        tensor = torch.from_numpy(x)
-        yield (
-            "torchao",
-            x.size,
-            lambda: MXTensor.to_mx(tensor, "fp6_e2m3").dequantize(torch.float32),
-        )
-    if find_spec("gfloat"):
-        from gfloat import compute_scale_amax, quantize_block
-        from gfloat.formats import format_info_mxfp6_e2m3 as info
-
-        blocks = x[:4].reshape(-1, 32)
-        yield (
-            "gfloat",
-            blocks.size,
-            lambda: [quantize_block(info, b, compute_scale_amax) for b in blocks],
-        )
-
-
-def _quantiser() -> Iterator[Row]:
-    rng = np.random.default_rng(0)
-    x = rng.standard_normal((4096, 4096), np.float32)
-    peers = {name: size / best_seconds(work, 2) / 1e6 for name, size, work in _peers(x)}
-    for name in ("bbfp4_2", "mxfp6_e2m3"):
-        rate = x.size / best_seconds(partial(_round_trip, x, name), 5) / 1e6
-        for peer, value in (peers or {"": 0.0}).items():
-            yield Row(
-                f"quantize and dequantize 4096 x 4096, {name}", rate, "M values/s", peer, value
-            )
-    for size in (100, 1_000_000, 10_000_000, 100_000_000):
-        work = partial(_round_trip, rng.standard_normal(size, np.float32), "bbfp4_2")
-        yield Row(f"quantize and dequantize {size:,} values: time", 1e3 * best_seconds(work), "ms")
-        yield Row(f"quantize and dequantize {size:,} values: memory", peak_megabytes(work), "MB")
 
 
 def _matmul() -> Iterator[Row]:

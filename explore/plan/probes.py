@@ -1,0 +1,69 @@
+"""The small accelerators that are synthesised, and each part's figures in them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from blockspike.explore.plan.space import built
+from blockspike.explore.sweep.recipes import Recipe
+from blockspike.golden.accelerator.spec import AcceleratorSpec
+from blockspike.support.cache import Record
+
+#: Every probe has these sizes, but for the one that it varies. The quickest macros hold its RAMs.
+SIZES = {"columns": 4, "chain": 2, "lanes": 4, "bus_bits": 256, "stages": 2}
+_BUFFERS = {"input_blocks": 1024, "output_words": 128, "weight_tiles": None, "max_row": 2048}
+#: The other values at which each size is measured.
+VARIED = {"columns": (16,), "chain": (1,), "lanes": (2, 8), "bus_bits": (64, 512), "stages": (3,)}
+#: The parts that a plan reports, with how the names of their modules start.
+PARTS = {
+    "array": ("array",),
+    "accumulators": ("accumulators",),
+    "matrix feed": ("matrix_feed", "drain"),
+    "nonlinear unit": ("nonlinear", "function_feed", "table_reader"),
+    "vector unit": ("vector_feed", "x_reader", "y_reader", "vector"),
+    "encoders": ("store",),
+    "bus and control": ("",),
+}
+
+
+@dataclass
+class Part:
+    area_um2: float = 0.0
+    period_ns: float = 0.0
+    #: For each of the workload's MACs: what work costs, and what the clock and leakage do.
+    working_pj: float = 0.0
+    idle_pj: float = 0.0
+
+
+def size_probe(**size: int) -> AcceleratorSpec:
+    return AcceleratorSpec(**{**SIZES, **_BUFFERS, **size})  # type: ignore[arg-type]
+
+
+def format_probe(recipe: Recipe, fixed: Mapping[str, Any]) -> AcceleratorSpec:
+    """It has every option that the user gave but the sizes."""
+    own = {name: value for name, value in fixed.items() if name not in SIZES | _BUFFERS}
+    sizes = SIZES | ({"stages": None} if own.get("style") == "systolic" else {})
+    return built(recipe, {**sizes, **_BUFFERS, **own})
+
+
+def needed_sizes(fixed: Mapping[str, Any]) -> Iterable[tuple[str, int]]:
+    """Each size and value to probe. A size that is held needs at most the values on its side."""
+    for name, values in VARIED.items():
+        if name not in fixed:
+            yield from ((name, value) for value in values)
+        elif fixed[name] != SIZES[name]:
+            yield name, max(values) if fixed[name] > SIZES[name] else min(values)
+
+
+def parts_of(record: Record) -> dict[str, Part]:
+    """A probe's logic, without its RAMs."""
+    parts: dict[str, Part] = defaultdict(Part)
+    for found in record["parts"]:
+        name = "fetcher" if "fetcher" in found["part"] else found["part"]
+        part = parts[next(key for key, starts in PARTS.items() if name.startswith(starts))]
+        part.area_um2 += found["area_um2"]
+        part.period_ns = max(part.period_ns, found["period_ns"] or 0)
+        part.working_pj += sum(found.get(f"{c}_pj", 0) for c in ("switching", "glitch", "wire"))
+        part.idle_pj += sum(found.get(f"{cause}_pj", 0) for cause in ("clock", "leakage"))
+    return parts

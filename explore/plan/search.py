@@ -1,0 +1,92 @@
+"""A local search for the designs that give the most for their area."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import chain
+
+from blockspike.explore.pareto import pareto_front
+from blockspike.explore.plan.space import Design, Space
+from blockspike.support.errors import InputError
+
+#: The search steps only from designs whose merits differ by this factor.
+_STEP = 1.08
+
+
+class Search:
+    """`area` and `merit` may raise InputError, which rules a design out."""
+
+    def __init__(
+        self,
+        space: Space,
+        budget: float,
+        area: Callable[[Design], float],
+        merit: Callable[[Design], float],
+    ) -> None:
+        self._space, self._budget, self._area, self._merit = space, budget, area, merit
+        self._seen: set[Design] = set()
+        #: The area and merit of each design tried that works and is within the budget.
+        self.found: dict[Design, tuple[float, float]] = {}
+
+    def run(self) -> None:
+        """Leaves only the smallest design in `found`, if even that is over the budget."""
+        smallest = self._smallest()
+        self._try([smallest, *self._space.seeds()])
+        if not self.found:
+            self.found[smallest] = self._area(smallest), self._merit(smallest)
+            return
+        self._climb(self._steps, self._space.neighbours)
+        self._climb(self.leaders, lambda d: chain(self._space.neighbours(d), self._space.trades(d)))
+
+    def front(self) -> list[Design]:
+        """From the smallest up."""
+        return pareto_front(self.found, lambda d: (self.found[d][0], -self.found[d][1]))
+
+    def ranked(self) -> list[Design]:
+        return sorted(self.found, key=lambda d: (-self.found[d][1], self.found[d][0]))
+
+    def leaders(self) -> list[Design]:
+        """The best design in each format."""
+        return list({design[0]: design for design in reversed(self.ranked())}.values())
+
+    def _steps(self) -> list[Design]:
+        return spaced(self.front(), lambda design: self.found[design][1], _STEP)
+
+    def _climb(
+        self, starts: Callable[[], list[Design]], moves: Callable[[Design], Iterable[Design]]
+    ) -> None:
+        left: set[Design] = set()
+        while start := next((d for d in reversed(starts()) if d not in left), None):
+            left.add(start)
+            self._try(moves(start))
+
+    def _try(self, designs: Iterable[Design]) -> None:
+        for design in designs:
+            if design not in self._seen:
+                self._seen.add(design)
+                with suppress(InputError):
+                    if (area := self._area(design)) <= self._budget:
+                        self.found[design] = area, self._merit(design)
+
+    def _smallest(self) -> Design:
+        areas: dict[Design, float] = {}
+        moves = list(self._space.seeds())
+        while moves:
+            for design in moves:
+                with suppress(InputError):
+                    areas[design] = self._area(design)
+            best = min(areas, key=areas.__getitem__)
+            moves = [d for d in self._space.neighbours(best) if best in moves and d not in areas]
+        return best
+
+
+def spaced(front: list[Design], merit: Callable[[Design], float], step: float) -> list[Design]:
+    """From a front, the smallest design of each band of merit `step` wide, counting from the top."""
+    kept: list[Design] = []
+    floor = float("inf")
+    for design in reversed(front):
+        if merit(design) < floor:
+            floor = merit(design) / step
+            kept.append(design)
+        else:
+            kept[-1] = design
+    return kept[::-1]
