@@ -39,8 +39,8 @@ def sentences(plan: Record) -> list[str]:
         within = f" within {area:g} mm2" if area else ""
         said = [
             f"Build {_name(best)}.",
-            f"Of {plan['designs_tried']:,} designs{within}, it is the smallest that comes within 1% "
-            f"of {_GOALS[request['maximise']]}.",
+            f"Of {plan['designs_tried']:,} designs{within}, it is the smallest that comes within "
+            f"1% of {_GOALS[request['maximise']]}.",
         ]
     said += [_phase(name, best[name]) for name in PHASES]
     if "rise_percent" in best:
@@ -75,7 +75,7 @@ def _phase(name: str, phase: Record) -> str:
     first = f", and the first token in {_number(phase['seconds'])} s" * (name == "prefill")
     return (
         f"{name.capitalize()} gives {_number(phase['tokens_per_s'])} tokens a second{first}. Its "
-        f"limit is {phase['limit']}: the {busiest} is busy {phase['busy'][busiest]:.0%} of the time."
+        f"limit is {phase['limit']}, and the {busiest} is {phase['busy'][busiest]:.0%} busy."
     )
 
 

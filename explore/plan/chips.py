@@ -141,7 +141,7 @@ class Composer:
         return Chip(spec, logic, rams, period, beyond, densities)
 
     def _interpolate(self, part: str, name: str, value: int) -> tuple[float, float]:
-        """The part's area, and its period over the base's, on the line through the nearest probes."""
+        """A part's area, and its period over the base's, in line with the nearest probes."""
         probed = self._varied[name]
         known = sorted(probed)
         high = next((size for size in known[1:] if size >= value), known[-1])

@@ -15,7 +15,8 @@ SIZES = {"columns": 4, "chain": 2, "lanes": 4, "bus_bits": 256, "stages": 2}
 _BUFFERS = {"input_blocks": 1024, "output_words": 128, "weight_tiles": None, "max_row": 2048}
 #: The other values at which each size is measured.
 VARIED = {"columns": (16,), "chain": (1,), "lanes": (2, 8), "bus_bits": (64, 512), "stages": (3,)}
-#: The parts that a plan reports, with how the names of their modules start.
+_REST = "bus and control"
+#: The parts that a plan reports, each with its instances in the top module.
 PARTS = {
     "array": ("array",),
     "accumulators": ("accumulators",),
@@ -23,7 +24,7 @@ PARTS = {
     "nonlinear unit": ("nonlinear", "function_feed", "table_reader"),
     "vector unit": ("vector_feed", "x_reader", "y_reader", "vector"),
     "encoders": ("store",),
-    "bus and control": ("",),
+    _REST: (),
 }
 
 
@@ -60,8 +61,7 @@ def parts_of(record: Record) -> dict[str, Part]:
     """A probe's logic, without its RAMs."""
     parts: dict[str, Part] = defaultdict(Part)
     for found in record["parts"]:
-        name = "fetcher" if "fetcher" in found["part"] else found["part"]
-        part = parts[next(key for key, starts in PARTS.items() if name.startswith(starts))]
+        part = parts[next((key for key in PARTS if found["part"] in PARTS[key]), _REST)]
         part.area_um2 += found["area_um2"]
         part.period_ns = max(part.period_ns, found["period_ns"] or 0)
         part.working_pj += sum(found.get(f"{c}_pj", 0) for c in ("switching", "glitch", "wire"))

@@ -87,8 +87,9 @@ def plan(
         described, scores = benchmark.describe(), losses(recipes, fixed, benchmark)
     binding = []
     if max_loss is not None:
-        if not (recipes := [r for r in scores if scores[r]["rise_percent"] <= max_loss]):
-            recipes, binding = [min(scores, key=lambda r: scores[r]["rise_percent"])], ["max_loss"]
+        recipes = [recipe for recipe in scores if scores[recipe]["rise_percent"] <= max_loss]
+    if not recipes:
+        recipes, binding = [min(scores, key=lambda r: scores[r]["rise_percent"])], ["max_loss"]
 
     space = Space(recipes, fixed)
     space.check(lambda spec: check_fit(spec, job.shape, context))

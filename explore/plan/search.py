@@ -80,7 +80,7 @@ class Search:
 
 
 def spaced(front: list[Design], merit: Callable[[Design], float], step: float) -> list[Design]:
-    """From a front, the smallest design of each band of merit `step` wide, counting from the top."""
+    """The smallest design in each band of a front's merit, `step` wide, counted from the top."""
     kept: list[Design] = []
     floor = float("inf")
     for design in reversed(front):

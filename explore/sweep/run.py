@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from blockspike.explore.sweep.accuracy import Benchmark, accuracy_records, arithmetic
-from blockspike.explore.sweep.encoders import COLUMNS_AN_ENCODER, encoder_for, lane_costs
+from blockspike.explore.sweep.encoders import LANES_AN_ENCODER, encoder_for, lane_costs
 from blockspike.explore.sweep.jobs import Flow
 from blockspike.explore.sweep.operands import load_operands
 from blockspike.explore.sweep.points import Point, plan_points
@@ -24,13 +24,13 @@ STANDARD_FORMATS = (
     *("mxfp8_e4m3+ceil", "mxint8", "bbfp6_3", "bfp6", "mxfp6_e2m3", "bbfp4_2", "bfp5", "bfp5_s2"),
     *("bbfp3_1", "bfp4", "nvfp4", "int4", "mxfp4+ceil"),
 )
-STANDARD_UNITS = ("dot", "encoder", "mac", "int8_mac", "fp16_mac")
+STANDARD_UNITS = ("dot", "dot_core", "mac", "int8_mac", "fp16_mac")
 MAX_LOSS_PERCENT = 5.0
 
 
 def sweep(
     formats: str | Iterable[str | Recipe] = STANDARD_FORMATS,
-    units: str | Iterable[str] = STANDARD_UNITS,
+    units: str | Iterable[str] | None = None,
     settings: str | Iterable[str] = (),
     *,
     rotate: bool | None = None,
@@ -47,14 +47,17 @@ def sweep(
 ) -> Record:
     """Every point's costs beside its accuracy. A point that fails has only an `error`.
 
-    If `units` has the encoder, the others are charged for it, and `rotate=None` tries both ways.
+    With the standard units, or the encoder among `units`, `rotate=None` tries both ways. Then, and
+    whenever a recipe rotates, each multiplier is charged for its encoder, which is a point too.
     """
     if not 0 <= max_loss < float("inf"):
         raise InputError(f"--max-loss is a percentage from 0 up, not {max_loss}")
     if calibrate and not model:
         raise InputError("--calibrate needs --model and --text; give those too")
-    names = [find_unit(u).name for u in (split_list(units) if isinstance(units, str) else units)]
-    both_ways = rotate is None and "encoder" in names
+    listed = split_list(units) if isinstance(units, str) else units
+    names = [find_unit(unit).name for unit in (STANDARD_UNITS if listed is None else listed)]
+    with_encoder = units is None or "encoder" in names
+    both_ways = rotate is None and with_encoder
     recipes = parse_recipes(formats, (False, True) if both_ways else (bool(rotate),), scale_rule)
     points, skipped = plan_points(
         recipes, names, [settings] if isinstance(settings, str) else settings
@@ -65,7 +68,9 @@ def sweep(
         calibration = Path(calibrate) if calibrate else None
         benchmark = Benchmark(str(model), Path(text), windows, context, calibration)
     described = benchmark.describe() if benchmark else None
-    charged = "encoder" in names or any(recipe.rotate for recipe in recipes)
+    charged = with_encoder or any(recipe.rotate for recipe in recipes)
+    if charged:
+        points += dict.fromkeys(filter(None, map(encoder_for, points)))
     costs = lane_records(points, flow, charged, jobs=jobs, scheduler=scheduler)
     kinds = [arithmetic(point) for point in points]
     accuracies = accuracy_records([kind for kind in kinds if kind], operands, benchmark)
@@ -78,7 +83,7 @@ def sweep(
         "library": flow.library.name,
         "script": "; ".join(ABC_SCRIPTS[flow.script]),
         "map_memories": flow.map_memories,
-        "columns_an_encoder": COLUMNS_AN_ENCODER if charged else None,
+        "lanes_an_encoder": LANES_AN_ENCODER if charged else None,
         "operands": operands.source,
         "benchmark": described,
         "formats": list(accuracies.values()),

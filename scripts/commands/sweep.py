@@ -28,7 +28,7 @@ _COSTS = ("total_um2", "period_ns", "energy_pj", "lane_um2", "pareto")
 @click.option(
     "--formats", default=", ".join(STANDARD_FORMATS), metavar="F,F,...", show_default=True
 )
-@click.option("--units", default=", ".join(STANDARD_UNITS), metavar="U,U,...", show_default=True)
+@click.option("--units", metavar="U,U,...", help=f"[default: {', '.join(STANDARD_UNITS)}]")
 @click.option(
     "--set",
     "settings",
@@ -36,7 +36,11 @@ _COSTS = ("total_um2", "period_ns", "energy_pj", "lane_um2", "pareto")
     metavar="[UNIT.]NAME=V,V,...",
     help="Also sweep a unit's option, as in stages=1,2. May be repeated.",
 )
-@click.option("--rotate/--no-rotate", default=None, help="[default: both, if encoder is a unit]")
+@click.option(
+    "--rotate/--no-rotate",
+    default=None,
+    help="[default: both ways, unless --units is given without encoder]",
+)
 @click.option("--scale-rule", type=click.Choice(SCALE_RULES), help="[default: each format's own]")
 @click.option("--max-loss", default=MAX_LOSS_PERCENT, show_default=True, help="For the advice, %.")
 @model_options(required=False)

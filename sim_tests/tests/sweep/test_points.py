@@ -55,10 +55,14 @@ def test_accuracy_follows_the_recipe_and_the_settings(unit, recipe, settings, na
     assert (product_error(changed, operands) > product_error(plain, operands)) == worse
 
 
-def test_a_multiplier_is_charged_the_encoder_that_the_sweep_builds():
-    recipes = parse_recipes("nvfp4 mxfp4+search+rotate bfp5_s2+nearest")
-    dots, encoders = (plan_points(recipes, [unit])[0] for unit in ("dot", "encoder"))
-    assert [encoder_for(dot) for dot in dots] == encoders
+def test_a_multiplier_is_charged_the_encoder_of_its_activations():
+    dots = plan_points(parse_recipes("nvfp4 mxfp4+search+rotate"), ["dot"])[0]
+    assert [
+        (e.format, e.lanes, e.scale_rule, e.rotate) for e in (encoder_for(d).spec for d in dots)
+    ] == [
+        ("e2m1_s3", 16, "ceil", False),
+        ("mxfp4", 32, "ceil", True),
+    ]
     assert encoder_for(plan_points(parse_recipes("nvfp4/nvfp4"), ["dot"])[0][0]) is None
 
 

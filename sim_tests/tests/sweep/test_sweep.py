@@ -170,17 +170,17 @@ def test_a_design_that_fails_verification_gets_no_figures(tmp_path, monkeypatch)
     assert "is wrong" in (tmp_path / "report.html").read_text()
 
 
-def test_rotation_is_tried_and_its_encoder_charged():
-    results = sweep("bfp2+block4", "dot_core, encoder", "dot_core.lanes=2", jobs=1)
+def test_rotation_is_charged_its_encoder():
+    results = sweep("bfp2+block4 bfp2+block4+rotate", "dot_core", "lanes=2", jobs=1)
     plain, rotated, encoder, rotating = results["points"]
     assert [point["rotate"] for point in results["points"]] == [False, True] * 2
     assert plain["total_um2"] == rotated["total_um2"]
     assert rotating["total_um2"] > encoder["total_um2"]
     for own, charge in ((plain, encoder), (rotated, rotating)):
-        area = own["total_um2"] / 2 + charge["total_um2"] / 4 / 32
+        area = own["total_um2"] / 2 + charge["total_um2"] / 1024
         assert own["lane_um2"] == pytest.approx(area, rel=1e-3)
         assert own["lane_pj"] == pytest.approx(
-            own["energy_pj"] + charge["energy_pj"] / 32, rel=1e-3
+            own["energy_pj"] + charge["energy_pj"] / 256, rel=1e-3
         )
 
 
