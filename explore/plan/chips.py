@@ -26,6 +26,7 @@ from blockspike.synth.macros import default_macros
 from blockspike.synth.rams import Layout, Rams, Shape
 
 _ROW_BUFFERS = "row_buffers"
+_AFTER_NS = 0.45
 #: The count of cycles in which each part works.
 _WORKS_IN = dict.fromkeys(("array", "accumulators", "matrix feed"), "array_cycles")
 _WORKS_IN |= {"nonlinear unit": "function_cycles", "bus and control": "beats_in"}
@@ -104,15 +105,15 @@ class Composer:
                     raise ToolError(f"cannot cost the accelerator's parts: {cause}")
             return records
 
-        sizes = list(needed_sizes(fixed))
-        base, *varied = measure([size_probe(), *(size_probe(**{n: v}) for n, v in sizes)], flow)
+        simulated = replace(flow, operands=synthetic_operands() if self._has_energy else None)
+        probes = measure([format_probe(recipe, fixed) for recipe in recipes], simulated)
+        sizes, base, varied = list(needed_sizes(fixed)), probes[0], []
+        if sizes:
+            base, *varied = measure([size_probe(), *(size_probe(**{n: v}) for n, v in sizes)], flow)
         self._base = parts_of(base)
         self._varied = {name: {value: self._base} for name, value in SIZES.items()}
         for (name, value), record in zip(sizes, varied, strict=True):
             self._varied[name][value] = parts_of(record)
-        if self._has_energy:
-            flow = replace(flow, operands=synthetic_operands())
-        probes = measure([format_probe(recipe, fixed) for recipe in recipes], flow)
         self._probes = {
             recipe: (parts_of(record), self._densities(record))
             for recipe, record in zip(recipes, probes, strict=True)
@@ -194,6 +195,3 @@ class Composer:
             )
             for name, part in parts.items()
         }
-
-
-_AFTER_NS = 0.45
