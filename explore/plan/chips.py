@@ -20,10 +20,10 @@ from blockspike.explore.sweep.runner import run_points
 from blockspike.golden.accelerator.spec import AcceleratorSpec, Buffer
 from blockspike.golden.workload import synthetic_operands
 from blockspike.runtime.cycles import Cost
-from blockspike.support.cache import Record
+from blockspike.support.cache import Record, cached_record, code_digest, digest
 from blockspike.support.errors import InputError, ToolError
 from blockspike.synth.macros import default_macros
-from blockspike.synth.rams import Layout, Rams, Shape
+from blockspike.synth.rams import Rams, Shape
 
 _ROW_BUFFERS = "row_buffers"
 _AFTER_NS = 0.45
@@ -32,13 +32,15 @@ _WORKS_IN = dict.fromkeys(("array", "accumulators", "matrix feed"), "array_cycle
 _WORKS_IN |= {"nonlinear unit": "function_cycles", "bus and control": "beats_in"}
 _WORKS_IN |= dict.fromkeys(("vector unit", "encoders"), "vector_cycles")
 
+Banks = dict[str, tuple[int, Record]]
+
 
 @dataclass(frozen=True)
 class Chip:
     spec: AcceleratorSpec
     logic_um2: dict[str, float]
-    #: Each buffer's banks, and the macros of one bank.
-    rams: dict[str, tuple[int, Layout]]
+    #: Each buffer's banks, and the costs of one bank.
+    rams: Banks
     period_ns: float
     #: The sizes that lie beyond those of every probe.
     extrapolated: list[str]
@@ -47,7 +49,7 @@ class Chip:
 
     @property
     def sram_um2(self) -> dict[str, float]:
-        return {name: banks * layout.area_um2 for name, (banks, layout) in self.rams.items()}
+        return {name: banks * bank["area_um2"] for name, (banks, bank) in self.rams.items()}
 
     @property
     def total_um2(self) -> float:
@@ -65,15 +67,11 @@ class Chip:
         for access in ("reads", "writes"):
             counts[f"{_ROW_BUFFERS} {access}"] = 2 * counts["function_cycles"]
         spent["RAMs"] = 0.0
-        for name, (banks, layout) in self.rams.items():
-            bank = _layout_cost(layout)
+        for name, (banks, bank) in self.rams.items():
             spent["RAMs"] += bank["read_pj"] * counts[f"{name} reads"]
             spent["RAMs"] += bank["write_pj"] * counts[f"{name} writes"]
             spent["RAMs"] += banks * bank["leakage_nw"] * cycles * self.period_ns / 1e6
         return spent
-
-
-_layout_cost = cache(Layout.cost)
 
 
 class Composer:
@@ -94,6 +92,7 @@ class Composer:
                 "that process's table with --sram, and leave out --map-memories"
             )
         self._rams, self.macros = Rams(flow.library, table), table.name
+        self._macros_key = digest(code_digest("synth"), flow.library.digest, repr(table))
         self._has_energy = flow.library.has_power_data
         flow = replace(flow, verify=False, operands=None)
 
@@ -118,7 +117,9 @@ class Composer:
             recipe: (parts_of(record), self._densities(record))
             for recipe, record in zip(recipes, probes, strict=True)
         }
-        self._along = cache(self._interpolate)
+        self._along, self._layouts = cache(self._interpolate), cache(self._find_layouts)
+        #: Names all that a composed chip depends on.
+        self.key = digest(self._macros_key, repr((self._probes, self._varied)))
 
     def chip(self, recipe: Recipe, spec: AcceleratorSpec) -> Chip:
         """Each part is its format's, grown as that part grows with each size."""
@@ -153,28 +154,38 @@ class Composer:
         period = below.period_ns * (above.period_ns / below.period_ns) ** share
         return area, period / self._base[part].period_ns
 
+    def _find_layouts(self, words: int, bits: int) -> list[Record]:
+        """From the quickest to the smallest."""
+        shape = Shape(words, bits, ports=1, masked=False)
+        found = cached_record(
+            "layouts",
+            digest(self._macros_key, repr(shape)),
+            lambda: {"layouts": [layout.cost() for layout in self._rams.layouts(shape)]},
+        )
+        return found["layouts"]
+
     def _choose_macros(
         self, spec: AcceleratorSpec, logic_ns: float, logic_um2: float
-    ) -> tuple[float, dict[str, tuple[int, Layout]]]:
+    ) -> tuple[float, Banks]:
         """As synthesis does: those with the least area x period for the whole chip."""
         rows = Buffer(16 * spec.lanes, 2 * spec.nonlinear.row_beats, 4)
         options = {
-            name: (buffer.banks, self._rams.layouts(Shape(buffer.depth, buffer.width, 1, False)))
+            name: (buffer.banks, self._layouts(buffer.depth, buffer.width))
             for name, buffer in {**spec.buffers, _ROW_BUFFERS: rows}.items()
         }
-        least = max(logic_ns, *(x[0].access_ns + _AFTER_NS for _, x in options.values()))
+        least = max(logic_ns, *(x[0]["access_ns"] + _AFTER_NS for _, x in options.values()))
         periods = {
-            max(x.access_ns + _AFTER_NS, least) for _, each in options.values() for x in each
+            max(x["access_ns"] + _AFTER_NS, least) for _, each in options.values() for x in each
         }
 
-        def within(period: float) -> dict[str, tuple[int, Layout]]:
+        def within(period: float) -> Banks:
             return {
-                name: (banks, [x for x in layouts if x.access_ns + _AFTER_NS <= period][-1])
+                name: (banks, [x for x in layouts if x["access_ns"] + _AFTER_NS <= period][-1])
                 for name, (banks, layouts) in options.items()
             }
 
         def area(period: float) -> float:
-            return logic_um2 + sum(banks * x.area_um2 for banks, x in within(period).values())
+            return logic_um2 + sum(banks * x["area_um2"] for banks, x in within(period).values())
 
         period = min(sorted(periods), key=lambda period: period * area(period))
         return period, within(period)

@@ -9,6 +9,7 @@ from blockspike.explore.sweep.accuracy import Benchmark
 from blockspike.explore.sweep.recipes import Recipe, parse_recipes
 from blockspike.golden.accelerator.spec import AcceleratorSpec
 from blockspike.golden.formats import Format
+from blockspike.models.chip_checkpoint import emulation_of
 from blockspike.runtime.decoder.memory_map import check_fit
 from blockspike.runtime.decoder.shape import ModelShape
 from blockspike.support.cache import Record
@@ -45,10 +46,10 @@ def recipe_of(spec: AcceleratorSpec) -> Recipe:
 def losses(
     recipes: Iterable[Recipe], fixed: Mapping[str, Any], benchmark: Benchmark
 ) -> dict[Recipe, Record]:
-    """Sizes do not change the chip's arithmetic, so one chip stands for all in its format."""
-    return {
-        recipe: benchmark.scores_on(
-            str(recipe), replace(format_probe(recipe, fixed), max_row=benchmark.context)
-        )
-        for recipe in recipes
-    }
+    """One chip stands for all the sizes in its format."""
+    found = {}
+    for recipe in recipes:
+        spec = format_probe(recipe, fixed)
+        own = {"nonlinear": fixed.get("nonlinear_format"), "exponent_bits": spec.exponent_bits}
+        found[recipe] = benchmark.scores(replace(emulation_of(spec), **own))
+    return found

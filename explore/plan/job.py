@@ -14,7 +14,7 @@ PHASES = ("prefill", "decode")
 DRAM_PJ_PER_BIT = 1300 / 64
 #: Traffic beyond this multiple of reading everything once is the buffers' fault.
 _REREADING = 1.5
-#: If nothing is busy for this share of the time, the chip waits on buffers that are too small.
+#: A part that is busy for less of the time than this is not what holds the chip back.
 _BUSY = 0.6
 
 
@@ -58,8 +58,9 @@ class Job:
             "DRAM": dram_cycles / cycles,
         }
         busiest = max(busy, key=busy.__getitem__)
-        limit = "bandwidth" if busiest in ("bus", "DRAM") else "compute"
-        rereads = limit == "bandwidth" and moved > _REREADING * self._least_bytes(chip)
+        limit = "compute"
+        if busiest in ("bus", "DRAM") or busy[busiest] < _BUSY:
+            limit = "buffers" if moved > _REREADING * self._least_bytes(chip) else "bandwidth"
         if (spent := chip.energy_pj(cost, cycles)) is not None:
             spent["DRAM"] = cost.offchip_bits * self.dram_pj_per_bit
         return {
@@ -71,9 +72,17 @@ class Job:
             "dram_bytes_per_token": moved / tokens,
             "joules_per_token": spent and sum(spent.values()) / tokens / 1e12,
             "joules_by_part": spent and {part: pj / tokens / 1e12 for part, pj in spent.items()},
-            "limit": "buffers" if rereads or busy[busiest] < _BUSY else limit,
+            "limit": limit,
             "busy": busy,
         }
+
+    def ceiling(self, chip: Chip, phase: str) -> float:
+        """Tokens a second that it cannot pass, whatever its programs."""
+        spec, tokens = chip.spec, self.tokens(phase)
+        macs, moved = self.batch * self.shape.macs(tokens), self._least_bytes(chip)
+        cycles = max(macs / (spec.rows * spec.columns), moved / spec.bus_bytes)
+        ns = max(cycles * chip.period_ns, moved / (self.dram_gbps or math.inf))
+        return self.batch * tokens / ns * 1e9
 
     def _least_bytes(self, chip: Chip) -> float:
         """Every weight, key and value, once."""

@@ -10,7 +10,7 @@ from typing import Any
 from blockspike.explore.plan.chips import Chip, Composer
 from blockspike.explore.plan.formats import BOLD_FORMATS, SAFE_FORMATS, buildable, losses
 from blockspike.explore.plan.job import DRAM_PJ_PER_BIT, PHASES, Job
-from blockspike.explore.plan.search import Search, spaced
+from blockspike.explore.plan.search import STEP, TIE, Search, spaced
 from blockspike.explore.plan.space import AXES, Design, Space, built, option_words
 from blockspike.explore.sweep.accuracy import Benchmark
 from blockspike.explore.sweep.jobs import Flow
@@ -20,16 +20,15 @@ from blockspike.golden.accelerator.spec import AcceleratorSpec
 from blockspike.models.chip_shapes import model_shape
 from blockspike.runtime.cycles import DEFAULT_LATENCY, check_latency
 from blockspike.runtime.decoder.memory_map import check_fit
-from blockspike.support.cache import Record
+from blockspike.support.cache import Record, cached_record, code_digest, digest
 from blockspike.support.errors import InputError
 
 PLAN_VERSION = 1
 GOALS = ("prefill", "decode", "efficiency")
 MOST_CONTEXT, MOST_BATCH = 1 << 17, 1024
-#: Of designs whose merits are this close, the smallest is the better.
-_TIE = 1.01
-#: Scheduling a prefill of this many MACs takes about a second. Only finalists get that for more.
-_SCHEDULED_MACS = 2e12
+#: A prefill of this many MACs takes about a second to schedule, and the time goes as the root.
+_MACS_A_SECOND = 1e13
+_SCHEDULING_SECONDS = 1.5
 
 
 def plan(
@@ -83,7 +82,7 @@ def plan(
         if Path(model).is_file():
             raise InputError(f"--text needs the model's weights; give its folder, not {model}")
         calibration = Path(calibrate) if calibrate else None
-        benchmark = Benchmark(str(model), Path(text), windows, context, calibration)
+        benchmark = Benchmark(str(model), Path(text), windows, context, calibration, chip=True)
         described, scores = benchmark.describe(), losses(recipes, fixed, benchmark)
     binding = []
     if max_loss is not None:
@@ -95,7 +94,12 @@ def plan(
     space.check(lambda spec: check_fit(spec, job.shape, context))
     composer = Composer(recipes, fixed, flow, jobs, scheduler)
     budget = math.inf if area is None else area * 1e6
-    found = _choose(space, composer, job, goal, budget, scores)
+    asked = repr((space.axes, recipes, fixed, job, goal, budget, scores))
+    found = cached_record(
+        "plans",
+        digest(code_digest("explore/plan", "golden", "runtime"), composer.key, asked),
+        lambda: _choose(space, composer, job, goal, budget, scores),
+    )
     return {
         "version": PLAN_VERSION,
         "model": model_name(str(model)) if not Path(model).is_file() else Path(model).name,
@@ -164,6 +168,9 @@ def _choose(
     def rate(design: Design) -> float:
         return merit(goal, {phase: figures(design, phase, design not in scheduled)})
 
+    def ceiling(design: Design) -> float:
+        return math.inf if goal == "efficiency" else job.ceiling(chip(design), phase)
+
     def record(design: Design) -> Record:
         found, recipe, quick = chip(design), space.recipes[design[0]], design not in scheduled
         phases = {name: figures(design, name, quick) for name in PHASES}
@@ -184,15 +191,17 @@ def _choose(
         }
 
     scheduled: set[Design] = set()
-    search = Search(space, budget, lambda design: chip(design).total_um2, rate)
+    search = Search(space, budget, lambda design: chip(design).total_um2, rate, ceiling)
     search.run()
     tried, front = len(search.found), search.front()
-    finalists = [*spaced(front, rate, _TIE)[:-4:-1], *search.leaders(), *spaced(front, rate, 1.15)]
+    finalists = [*spaced(front, rate, TIE)[:-4:-1], *search.leaders(), *spaced(front, rate, STEP)]
     finalists = list(dict.fromkeys(finalists))
     macs = job.batch * job.shape.macs(job.context)
-    scheduled |= set(finalists[: max(2, round(14 * math.sqrt(_SCHEDULED_MACS / macs) / 3))])
+    scheduled |= set(
+        finalists[: max(2, round(_SCHEDULING_SECONDS * math.sqrt(_MACS_A_SECOND / macs)))]
+    )
     search.found = {design: (chip(design).total_um2, rate(design)) for design in finalists}
-    front = spaced(search.front(), rate, _TIE)
+    front = spaced(search.front(), rate, TIE)
     others = [design for design in search.ranked() if design != front[-1]]
     return {
         "best": record(front[-1]),

@@ -9,11 +9,16 @@ from blockspike.explore.plan.space import Design, Space
 from blockspike.support.errors import InputError
 
 #: The search steps only from designs whose merits differ by this factor.
-_STEP = 1.08
+STEP = 1.25
+#: Of designs whose merits are this close, the smallest is the better.
+TIE = 1.01
 
 
 class Search:
-    """`area` and `merit` may raise InputError, which rules a design out."""
+    """`area` and `merit` may raise InputError, which rules a design out.
+
+    `ceiling` is a bound on the merit that is far quicker to find.
+    """
 
     def __init__(
         self,
@@ -21,7 +26,9 @@ class Search:
         budget: float,
         area: Callable[[Design], float],
         merit: Callable[[Design], float],
+        ceiling: Callable[[Design], float],
     ) -> None:
+        self._ceiling = ceiling
         self._space, self._budget, self._area, self._merit = space, budget, area, merit
         self._seen: set[Design] = set()
         #: The area and merit of each design tried that works and is within the budget.
@@ -35,7 +42,11 @@ class Search:
             self.found[smallest] = self._area(smallest), self._merit(smallest)
             return
         self._climb(self._steps, self._space.neighbours)
-        self._climb(self.leaders, lambda d: chain(self._space.neighbours(d), self._space.trades(d)))
+        self._climb(self.leaders, self._space.neighbours)
+        self._climb(
+            lambda: [self.ranked()[0], spaced(self.front(), self._found_merit, TIE)[-1]],
+            lambda design: chain(self._space.neighbours(design), self._space.trades(design)),
+        )
 
     def front(self) -> list[Design]:
         """From the smallest up."""
@@ -48,8 +59,11 @@ class Search:
         """The best design in each format."""
         return list({design[0]: design for design in reversed(self.ranked())}.values())
 
+    def _found_merit(self, design: Design) -> float:
+        return self.found[design][1]
+
     def _steps(self) -> list[Design]:
-        return spaced(self.front(), lambda design: self.found[design][1], _STEP)
+        return spaced(self.front(), self._found_merit, STEP)
 
     def _climb(
         self, starts: Callable[[], list[Design]], moves: Callable[[Design], Iterable[Design]]
@@ -64,8 +78,15 @@ class Search:
             if design not in self._seen:
                 self._seen.add(design)
                 with suppress(InputError):
-                    if (area := self._area(design)) <= self._budget:
+                    if (area := self._area(design)) <= self._budget and self._may_win(design, area):
                         self.found[design] = area, self._merit(design)
+
+    def _may_win(self, design: Design, area: float) -> bool:
+        ceiling = self._ceiling(design)
+        return not any(
+            other[0] == design[0] and smaller <= area and merit >= ceiling
+            for other, (smaller, merit) in self.found.items()
+        )
 
     def _smallest(self) -> Design:
         areas: dict[Design, float] = {}

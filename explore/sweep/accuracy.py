@@ -9,7 +9,6 @@ import numpy as np
 from blockspike.explore.sweep.operands import model_name
 from blockspike.explore.sweep.points import Point
 from blockspike.explore.sweep.recipes import BLOCK_OPTIONS, Recipe
-from blockspike.golden.accelerator.spec import AcceleratorSpec
 from blockspike.golden.formats import Format
 from blockspike.golden.workload import Operands
 from blockspike.models.perplexity import perplexity
@@ -86,6 +85,8 @@ class Benchmark:
     context: int = 512
     #: Another text, on which the weights are rounded with error feedback.
     calibrate: Path | None = None
+    #: Whether to use all of the accelerator's arithmetic: attention, head and vector unit too.
+    chip: bool = False
 
     def describe(self) -> Record:
         """Scores the float model, so a model or text that cannot be used is refused here."""
@@ -102,13 +103,7 @@ class Benchmark:
     def scores(self, kind: Emulation) -> Record:
         return rise(self._score(describe(kind), kind), self._score("float", None))
 
-    def scores_on(self, name: str, chip: AcceleratorSpec) -> Record:
-        """With all of a chip's arithmetic: attention, the head and the vector unit too."""
-        return rise(self._score(name, None, chip), self._score("float", None))
-
-    def _score(
-        self, name: str, emulation: Emulation | None, chip: AcceleratorSpec | None = None
-    ) -> Perplexity:
+    def _score(self, name: str, emulation: Emulation | None) -> Perplexity:
         with progress_bars() as report:
             return perplexity(
                 self.model,
@@ -116,8 +111,8 @@ class Benchmark:
                 emulation,
                 windows=self.windows,
                 context=self.context,
-                calibrate=self.calibrate if emulation or chip else None,
-                chip=chip or False,
+                calibrate=self.calibrate if emulation else None,
+                chip=self.chip and emulation is not None,
                 progress=lambda what, done, total: report(f"{name} {what}", done, total),
             )
 

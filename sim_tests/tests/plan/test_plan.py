@@ -119,11 +119,11 @@ def test_a_budget_that_nothing_meets_gets_the_smallest_design(config):
 
 @pytest.mark.parametrize(("most", "binding"), [(5, []), (0.5, ["max_loss"])])
 def test_only_formats_within_the_loss_are_kept(config, monkeypatch, most, binding):
-    def scores(self, name, chip):
-        return {"rise_percent": {"bfp3": 50, "mxint8": 1}[chip.format]}
+    def scores(self, emulation):
+        return {"rise_percent": {"bfp3": 50, "mxint8": 1}[emulation.weights.name]}
 
     monkeypatch.setattr(run.Benchmark, "describe", lambda self: {})
-    monkeypatch.setattr(run.Benchmark, "scores_on", scores)
+    monkeypatch.setattr(run.Benchmark, "scores", scores)
     config.rename(config.with_name("config.json"))
     given = {"formats": "bfp3,mxint8", "text": "text", "lanes": 4, "input_blocks": 512}
     found = plan(config.parent, area=6, max_loss=most, **given, **HELD)
