@@ -110,4 +110,4 @@ def _style(point: Record) -> tuple[str, str]:
 
 
 def _name(point: Record) -> str:
-    return f"{point['format']}{' R' * point['rotate']}"
+    return f"{point.get('label', point['format'])}{' R' * point['rotate']}"

@@ -1,17 +1,24 @@
-"""Finds the benchmark's subjects, and puts their tables in the manual."""
+"""Finds the benchmark's subjects, and puts their tables and pictures in the manual."""
 
 import re
 from pathlib import Path
 
-from blockspike.scripts.bench.record import Table
+from blockspike.scripts.bench.record import Picture, Table
 from blockspike.support.errors import InputError
-from blockspike.support.files import write_text
+from blockspike.support.files import atomic_path, write_text
 
 
 def subjects() -> list[str]:
     """The modules here that define `rows`, found without importing any."""
     modules = sorted(Path(__file__).parent.glob("*.py"))
     return [path.stem for path in modules if "\ndef rows(" in path.read_text(encoding="utf-8")]
+
+
+def write_picture(picture: Picture, docs: Path) -> None:
+    from blockspike.explore.charts import image
+
+    with atomic_path(docs / "img" / f"{picture.name}.png") as scratch:
+        scratch.write_bytes(image(picture.figure, "png"))
 
 
 def write_table(table: Table, docs: Path) -> None:

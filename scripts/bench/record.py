@@ -1,6 +1,6 @@
 """What a benchmark takes and gives.
 
-A subject is any module in this folder with `rows(inputs)`, which yields Rows and Tables.
+A subject is any module in this folder with `rows(inputs)`, which yields Rows, Tables and Pictures.
 """
 
 import time
@@ -8,6 +8,7 @@ import tracemalloc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,14 @@ class Table:
             for row in (self.header, *self.rows)
         ]
         return "\n".join([lines[0], "|---" * len(self.header) + "|", *lines[1:]])
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A Matplotlib figure, which the manual holds as docs/img/NAME.png."""
+
+    name: str
+    figure: Any
 
 
 def figure(value: float) -> str:

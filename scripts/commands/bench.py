@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from blockspike.scripts.bench.manual import subjects, write_table
-from blockspike.scripts.bench.record import BenchInputs, Table, figure
+from blockspike.scripts.bench.manual import subjects, write_picture, write_table
+from blockspike.scripts.bench.record import BenchInputs, Picture, Table, figure
 from blockspike.scripts.options import json_option, print_json
 from blockspike.support.errors import InputError
 from blockspike.support.files import check_outputs, write_json
@@ -47,6 +47,10 @@ def command(
     found: dict[str, list[Any]] = {"rows": [], "tables": []}
     for subject in chosen:
         for item in import_module(f"blockspike.scripts.bench.{subject}").rows(BenchInputs(**given)):
+            if isinstance(item, Picture):
+                if write_docs:
+                    write_picture(item, Path("docs"))
+                continue
             if isinstance(item, Table):
                 text = f"\n{item.markdown()}\n"
             else:
