@@ -17,7 +17,6 @@ _COMMANDS = {
     "run": "Run an operation on .npy arrays, in the model or the Verilog.",
     "perplexity": "Measure what a format does to a language model.",
     "generate": "Continue a prompt with a language model on the accelerator.",
-    "plan": "Find the accelerator to build for a model and a budget.",
     "sweep": "Compare formats and units, and write a report.",
     "select-overlap": "Choose BBFP's overlap from perplexity and area.",
     "ttfs": "Fit devices; train, evaluate and cost spiking networks.",
