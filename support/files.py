@@ -12,9 +12,6 @@ from itertools import combinations, product
 from pathlib import Path
 from typing import Any
 
-from blockspike.support.cache import cache_dir as cache_dir
-from blockspike.support.cache import cached_folder as cached_folder
-from blockspike.support.cache import digest as digest
 from blockspike.support.errors import InputError
 
 #: Paths by the option that gave them. None stands for an option that was not given.

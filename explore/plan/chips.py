@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from blockspike.explore.plan.probes import (
+    GROWS,
     PARTS,
     SIZES,
     format_probe,
@@ -108,11 +109,12 @@ class Composer:
         probes = measure([format_probe(recipe, fixed) for recipe in recipes], simulated)
         sizes, base, varied = list(needed_sizes(fixed)), probes[0], []
         if sizes:
-            base, *varied = measure([size_probe(), *(size_probe(**{n: v}) for n, v in sizes)], flow)
+            base, *varied = measure([size_probe(), *(size_probe(**each) for each in sizes)], flow)
         self._base = parts_of(base)
         self._varied = {name: {value: self._base} for name, value in SIZES.items()}
-        for (name, value), record in zip(sizes, varied, strict=True):
-            self._varied[name][value] = parts_of(record)
+        for each, parts in zip(sizes, map(parts_of, varied), strict=True):
+            for name, value in each.items():
+                self._varied[name][value] = self._base | {p: parts[p] for p in GROWS[name]}
         self._probes = {
             recipe: (parts_of(record), self._densities(record))
             for recipe, record in zip(recipes, probes, strict=True)

@@ -1,7 +1,7 @@
 """The small accelerators that are synthesised, and each part's figures in them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +10,9 @@ from blockspike.explore.sweep.recipes import Recipe
 from blockspike.golden.accelerator.spec import AcceleratorSpec
 from blockspike.support.cache import Record
 
-#: Every probe has these sizes, but for the one that it varies. The quickest macros hold its RAMs.
+#: A probe has these sizes, but for those that it varies. The quickest macros hold its RAMs.
 SIZES = {"columns": 4, "chain": 2, "lanes": 4, "bus_bits": 256, "stages": 2}
 _BUFFERS = {"input_blocks": 1024, "output_words": 128, "weight_tiles": None, "max_row": 2048}
-#: The other values at which each size is measured.
-VARIED = {"columns": (16,), "chain": (1,), "lanes": (2, 8), "bus_bits": (64, 512), "stages": (3,)}
 _REST = "bus and control"
 #: The parts that a plan reports, each with its instances in the top module.
 PARTS = {
@@ -26,6 +24,22 @@ PARTS = {
     "encoders": ("store",),
     _REST: (),
 }
+_MATRIX = ("array", "accumulators", "matrix feed")
+#: The parts that grow with each size.
+GROWS = {
+    "columns": _MATRIX,
+    "chain": _MATRIX,
+    "lanes": tuple(part for part in PARTS if part not in _MATRIX),
+    "bus_bits": tuple(part for part in PARTS if part != "array"),
+    "stages": ("array",),
+}
+#: The other values at which sizes are measured. Those that share a probe share no part.
+_VARIED = (
+    {"columns": 16, "lanes": 8},
+    {"chain": 1, "lanes": 2},
+    {"bus_bits": 512, "stages": 3},
+    {"bus_bits": 64},
+)
 
 
 @dataclass
@@ -48,13 +62,10 @@ def format_probe(recipe: Recipe, fixed: Mapping[str, Any]) -> AcceleratorSpec:
     return built(recipe, {**sizes, **_BUFFERS, **own})
 
 
-def needed_sizes(fixed: Mapping[str, Any]) -> Iterable[tuple[str, int]]:
-    """Each size and value to probe. A size that is held needs at most the values on its side."""
-    for name, values in VARIED.items():
-        if name not in fixed:
-            yield from ((name, value) for value in values)
-        elif fixed[name] != SIZES[name]:
-            yield name, max(values) if fixed[name] > SIZES[name] else min(values)
+def needed_sizes(fixed: Mapping[str, Any]) -> list[dict[str, int]]:
+    """What each further probe varies. A size that is held as in SIZES needs none."""
+    moves = {name for name, size in SIZES.items() if fixed.get(name, 0) not in (size, None)}
+    return [sizes for sizes in _VARIED if moves & set(sizes)]
 
 
 def parts_of(record: Record) -> dict[str, Part]:

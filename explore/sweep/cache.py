@@ -3,11 +3,7 @@
 import numpy as np
 
 from blockspike.golden.traffic import Traffic
-from blockspike.support.cache import Record as Record
-from blockspike.support.cache import cached_record as cached_record
 from blockspike.support.cache import code_digest, digest
-
-source_digest = code_digest
 
 
 def generator_digest() -> str:

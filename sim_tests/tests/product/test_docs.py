@@ -1,5 +1,6 @@
 """The manual's quick examples run, and its generated page and links are current."""
 
+import ast
 import doctest
 import os
 import re
@@ -51,3 +52,19 @@ def test_links_lead_somewhere():
     links = [(p, to) for p in PAGES for to in re.findall(r"\]\((?!http)([^)#]+)", p.read_text())]
     assert links
     assert not [(page.name, to) for page, to in links if not (page.parent / to).exists()]
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_an_example_imports_only_documented_names(example):
+    documented = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
+    imported = {
+        alias.name
+        for node in ast.walk(ast.parse(example.read_text()))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("blockspike")
+        for alias in node.names
+    }
+    assert imported and not imported - documented
+
+
+def test_every_marked_table_has_been_written():
+    assert not [p.name for p in PAGES if re.search(r"(?m)^<!-- table.*\n<!-- end", p.read_text())]
