@@ -1,6 +1,7 @@
 """The published plans, and how long planning takes."""
 
 import json
+import random
 import shlex
 from collections.abc import Iterator
 from typing import Any
@@ -60,7 +61,7 @@ def rows(inputs: BenchInputs) -> Iterator[Table | Picture]:
             return
 
         # The budget's last digits make a question that the cache has not answered before.
-        options = f" --area {20 + hash(folder) % 10**6 / 1e9} --json"
+        options = f" --area {20 + random.random() / 1000} --json"
         if library := inputs.liberty:
             path = library.absolute() if library.exists() else library
             options += f" --liberty {shlex.quote(str(path))}"
