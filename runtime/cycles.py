@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from blockspike.golden.accelerator.instructions import Product, Record, RowOperation
-from blockspike.golden.accelerator.layout import layout_of
+from blockspike.golden.accelerator.instructions import RECORD_BYTES, Product, Record, RowOperation
+from blockspike.golden.accelerator.layout import layout_of, whole
 from blockspike.golden.accelerator.spec import AcceleratorSpec
 from blockspike.runtime.chains import ChainPlan, LayerShape
+from blockspike.runtime.overlap import overlapped_cycles
 from blockspike.runtime.timing import timing
 from blockspike.support.errors import InputError
 
@@ -73,16 +74,17 @@ def program_cost(
     spec: AcceleratorSpec, program: Sequence[Record], latency: int = DEFAULT_LATENCY
 ) -> Cost:
     """For a linked program. Its `macs` is 0, since only the caller knows what is padding."""
+    check_latency(latency)
     layout, counts = layout_of(spec), Counter[str]()
-    free, finished = [2.0 * latency, 2.0 * latency], [0.0]
-    for instruction in program[1:]:
-        assert isinstance(instruction, Product | RowOperation)
-        engine, found = isinstance(instruction, RowOperation), timing(layout, instruction, latency)
-        ready = max(finished[instruction.after_matrix], finished[instruction.after_vector])
-        free[engine] = max(free[engine], ready + latency + 10) + found.busy
-        finished.append(free[engine] + found.tail + latency)
+    timings = {
+        index: timing(layout, record, latency)
+        for index, record in enumerate(program)
+        if isinstance(record, Product | RowOperation)
+    }
+    for found in timings.values():
         counts.update(found.counts)
-    return cost_of(spec, max(finished), counts)
+    counts["beats_in"] += 2 * whole(RECORD_BYTES, spec.bus_bytes)  # each engine reads the header
+    return cost_of(spec, overlapped_cycles(spec, program, timings, latency), counts)
 
 
 def cost_of(spec: AcceleratorSpec, cycles: float, counts: Counter[str]) -> Cost:

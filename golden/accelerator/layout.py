@@ -83,7 +83,7 @@ def unit_scale(fmt: Format) -> int:
     return fmt.bias << fmt.scale.mantissa_bits
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layout:
     spec: AcceleratorSpec
 

@@ -34,6 +34,8 @@ class Buffer(NamedTuple):
     width: int
     words: int
     banks: int
+    #: Whether it keeps a short row that every row of an instruction shares.
+    replays: bool = False
 
     @property
     def depth(self) -> int:
@@ -196,8 +198,13 @@ class AcceleratorSpec(ArraySpec):
             "weight_buffer": Buffer(self.bus_bits, beats, 2),
             "output_buffer": Buffer(self.breadth * WORD_BITS, self.output_words, 2),
             "x_buffer": operand,
-            "y_buffer": operand,
+            "y_buffer": operand._replace(replays=True),
         }
+
+    @property
+    def kept_bytes(self) -> int:
+        """The longest y that is read only once, if its stride is 0. Its last burst needs room."""
+        return (self.buffers["y_buffer"].words - BURST_BEATS - 1) * self.bus_bytes
 
     def parameters(self) -> dict[str, Any]:
         custom = self.nonlinear.parameters().get("custom")

@@ -87,6 +87,7 @@ def _every_kind(spec: AcceleratorSpec, rng: np.random.Generator) -> Case:
         *(drafts.row_operation(function=1 + k) for k in range(len(spec.nonlinear.functions))),
         *(drafts.row_operation(x_kind=Floats(k), y_kind=Floats(k)) for k in (1, 2, 3)),
         drafts.row_operation(y_kind=Floats.NONE, width=spec.lanes + 1, function=0),
+        drafts.row_operation(rows=3, y_kind=Floats.FP16, y_stride=0, width=2 * spec.lanes + 1),
         *drafts.attention(),
     ]
     return _case("every kind of instruction", drafts, made)
@@ -182,5 +183,6 @@ def corners(spec: AcceleratorSpec, cases: list[Case]) -> dict[str, Any]:
         "ragged width": any(p.width % spec.breadth for p in products) or spec.breadth == 1,
         "one row, several items": any(p.rows == 1 and p.depth > 1 for p in products),
         "a write across 4 KB": any(p.result % _PAGE + 4 * p.width > _PAGE for p in products),
+        "a y that rows share": any(r.y_kind and r.rows > 2 and not r.y_stride for r in rows),
         "mask": any(r.visible for r in rows) or not spec.nonlinear.has_softmax,
     }

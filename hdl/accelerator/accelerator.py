@@ -134,11 +134,9 @@ class Accelerator(wiring.Component):
         return {"matrix_feed": feed, **named_arrays, "accumulators": sums, "drain": drain}
 
     def _vector_engine(self, m: Module, jobs: Any, pieces: Any) -> dict[str, wiring.Component]:
-        spec, nonlinear, vector = (
-            self.spec,
-            Nonlinear(self.spec.nonlinear),
-            Vector(self.spec.vector),
-        )
+        spec = self.spec
+        nonlinear = Nonlinear(self.spec.nonlinear)
+        vector = Vector(self.spec.vector)
         x, y = OperandReader(spec, "x"), OperandReader(spec, "y")
         first = FunctionFeed(spec, _sent(nonlinear.i))
         second = VectorFeed(spec, nonlinear.o.signature, _sent(vector.i))

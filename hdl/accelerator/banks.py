@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from blockspike.golden.accelerator.spec import Buffer
-from blockspike.hdl.accelerator.parts import moves
+from blockspike.hdl.accelerator.parts import moves, update
 from blockspike.hdl.arith.bits import choose, named
 from blockspike.hdl.ram import SinglePortRam
-from blockspike.hdl.streams import register
+from blockspike.hdl.streams import beats, register
 
 
 class Banks(wiring.Component):
@@ -48,15 +48,34 @@ class Banks(wiring.Component):
         return m
 
 
+def replay_stream(buffer: Buffer) -> stream.Signature:
+    """Words `first` to `last`, counted as they enter, are to be given `again` more times."""
+    place = range(2 * buffer.words)
+    return beats(first=place, last=place, again=16)
+
+
 class BeatBuffer(wiring.Component):
-    """First in, first out. The sender must never exceed its capacity, which is a power of two.
+    """First in, first out. The sender must keep within its capacity, which is a power of two, by
+    counting the places that it `frees`.
 
     Two banks pass a beat every cycle. One bank passes half as many, and lets reads go first.
     """
 
     def __init__(self, buffer: Buffer) -> None:
         self.buffer, ends = buffer, stream.Signature(buffer.width)
-        super().__init__({"i": In(ends), "o": Out(ends), "empty": Out(1)})
+        ports = {"i": In(ends), "replays": In(replay_stream(buffer)), "o": Out(ends)}
+        super().__init__({**ports, "frees": Out(1), "empty": Out(1)})
+
+    def _replay(self, m: Module, head: Signal, reads: Value) -> tuple[Value, Value]:
+        """Whether the word at the head is needed again, and whether it is the last of those."""
+        wanted, inside = self.replays.payload, Signal()
+        rounds = Signal.like(wanted.again, name="rounds")
+        within = named(m, "within_replay", self.replays.valid & (inside | (head == wanted.first)))
+        ends, is_over = named(m, "ends", within & (head == wanted.last)), rounds == wanted.again
+        update(m, inside, (reads, within & ~ends))
+        update(m, rounds, (reads & ends, Mux(is_over, 0, rounds + 1)))
+        m.d.comb += self.replays.ready.eq(reads & ends & is_over)
+        return named(m, "kept", within & ~is_over), ends
 
     def elaborate(self, platform: Any) -> Module:
         m, buffer = Module(), self.buffer
@@ -77,9 +96,10 @@ class BeatBuffer(wiring.Component):
             self.o.payload.eq(banks.read_data),
             self.empty.eq(~holding & ~self.o.valid),
         ]
-        for pointer, step in ((head, banks.read), (tail, banks.write)):
-            with m.If(step):
-                m.d.sync += pointer.eq(pointer + 1)
+        kept, ends = self._replay(m, head, banks.read) if buffer.replays else (Const(0), Const(0))
+        update(m, head, (banks.read, Mux(kept & ends, self.replays.payload.first, head + 1)))
+        update(m, tail, (banks.write, tail + 1))
+        m.d.sync += self.frees.eq(banks.read & ~kept)
         with m.If(free):
             m.d.sync += self.o.valid.eq(banks.read)
         return m

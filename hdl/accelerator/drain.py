@@ -41,17 +41,13 @@ class Drain(wiring.Component):
         m, spec, sums = Module(), self.layout.spec, self.i.payload.sums
         job, takes = Job(m, hold(m, "queued", self.jobs)), moves(m, "takes", self.i)
         now, new, begins = job.now, job.new, job.begins
-        step, is_whole = (
-            group_width(m, self.layout, now),
-            named(m, "is_whole", now.result_kind == Sums.FP32),
-        )
+        step = group_width(m, self.layout, now)
+        is_whole = named(m, "is_whole", now.result_kind == Sums.FP32)
         rows_left = state("rows_left", spec.output_words.bit_length())
         width_left = state("width_left", len(now.width))
         row_at, group_at = state("row_at", OFFSET_BITS), state("group_at", OFFSET_BITS)
-        last_row, last_group = (
-            named(m, "last_row", rows_left == 1),
-            named(m, "last_group", width_left <= step),
-        )
+        last_row = named(m, "last_row", rows_left == 1)
+        last_group = named(m, "last_group", width_left <= step)
         live = named(m, "live", Mux(last_group, width_left[: spec.breadth.bit_length()], step))
         ends_group = named(m, "ends_group", takes & last_row)
         next_group = named(

@@ -61,10 +61,12 @@ class Fetcher(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m, spec, request, response = Module(), self.spec, self.link.request, self.link.response
         is_matrix, count = self.kind is Product, whole(RECORD_BYTES, spec.bus_bytes)
-        index, number = Signal(INDEX_BITS), state("number", OFFSET_BITS - log2(RECORD_BYTES))
+        index = Signal(INDEX_BITS)
+        number = state("number", OFFSET_BITS - log2(RECORD_BYTES))
         m.d.sync += number.eq(self.program[log2(RECORD_BYTES) :] + index)
         beat = named(m, "beat", number.shift_left(log2(RECORD_BYTES) - log2(spec.bus_bytes)))
-        arrived, broken = Signal(range(count)), Signal()
+        arrived = Signal(range(count))
+        broken = Signal()
         record = self._collect(m, number, arrived)
         opcode, job = record[:4], self.o.payload
         fields = len(Value.cast(job)) - INDEX_BITS

@@ -39,7 +39,8 @@ class InputBuffer(wiring.Component):
         wiring.connect(m, wiring.flipped(self.passes), waiting.i)
         turn, fetched = waiting.o.payload, new_stream("fetched", self.o.payload.shape())
         filled, walked = (Signal.like(banks.read_address, name=n) for n in ("filled", "walked"))
-        rows_done, unfinished = Signal.like(turn.rows, name="rows_done"), Signal(2)
+        rows_done = Signal.like(turn.rows, name="rows_done")
+        unfinished = Signal(2)
 
         free = named(m, "free", fetched.ready | ~fetched.valid)
         last = named(m, "last", rows_done + 1 == turn.rows)

@@ -48,10 +48,8 @@ class MatrixFeed(wiring.Component):
         m.submodules.tile_register = tile = TileRegister(layout)
         fork(m, self.jobs, [ahead.i, behind.i])
 
-        step, count = (
-            behind.o.payload,
-            Signal(range(max(layout.spec.output_words, layout.spec.breadth))),
-        )
+        step = behind.o.payload
+        count = Signal(range(max(layout.spec.output_words, layout.spec.breadth)))
         last, bits, sizes = self._words(m, step, count)
         copied = {
             name: step[name].shape() for name in ("operand", "weights_kind", "has_scales", "turn")

@@ -59,10 +59,8 @@ def hold(m: Module, name: str, source: Any) -> Any:
 
 def decouple(m: Module, name: str, source: Any) -> Any:
     """The stream behind two registers, so that no signal passes through in either direction."""
-    parked, through = (
-        Signal(name=f"{name}_parked"),
-        new_stream(f"{name}_in", source.payload.shape()),
-    )
+    parked = Signal(name=f"{name}_parked")
+    through = new_stream(f"{name}_in", source.payload.shape())
     spare = register(m, source.payload, source.valid & ~parked & ~through.ready, f"{name}_spare")
     m.d.comb += [
         source.ready.eq(~parked),

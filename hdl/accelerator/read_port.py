@@ -108,7 +108,8 @@ class ReadPort(wiring.Component):
         """The first waiting request after the latest reader's."""
         requests, count = [link.request for link in self.links], len(self.links)
         fields = {"request": requests[0].payload.shape(), "reader": range(count)}
-        winner, latest = new_stream("winner", data.StructLayout(fields)), Signal(range(count))
+        winner = new_stream("winner", data.StructLayout(fields))
+        latest = Signal(range(count))
         for wraps in (True, False):
             for reader in reversed(range(int(not wraps), count)):
                 with m.If(requests[reader].valid & (wraps or latest < reader)):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection
 from typing import Any
 
-from amaranth import Cat, Const, Module, Mux, Signal
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -28,9 +28,11 @@ from blockspike.hdl.accelerator.parts import (
 )
 from blockspike.hdl.accelerator.read_port import read_link
 from blockspike.hdl.arith.bits import named
+from blockspike.hdl.queues import Queue
 from blockspike.hdl.streams import beats, register
 
-RUN = beats(address=OFFSET_BITS, size=32, index=INDEX_BITS)
+#: Where a buffer `replays`, a run that fits it may be wanted `again`.
+RUN = beats(address=OFFSET_BITS, size=32, again=16, index=INDEX_BITS)
 
 
 def cut_stream(bus_bits: int, sizes: Collection[int], tag: Any) -> Any:
@@ -55,28 +57,30 @@ class Prefetcher(wiring.Component):
         m.submodules.buffer = buffer = BeatBuffer(self.buffer)
         wiring.connect(m, buffer.o, wiring.flipped(self.o))
 
-        active, room = Signal(), Signal(range(self.buffer.words + 1), init=self.buffer.words)
+        active = Signal()
+        room = Signal(range(self.buffer.words + 1), init=self.buffer.words)
         loads, asks = moves(m, "loads", self.runs), moves(m, "asks", request)
         beat = state("beat", OFFSET_BITS - low)
         last = register(m, (run.address + run.size - 1)[low:OFFSET_BITS], loads, "last_beat")
         ends = named(m, "ends", beat[short:] == last[short:])
         final = named(m, "final", Mux(ends, last[:short], BURST_BEATS - 1))
         update(m, beat, (loads, run.address[low:]), (asks, Cat(Const(0, short), beat[short:] + 1)))
-        update(m, active, (self.runs.ready, self.runs.valid))
+        update(m, active, (loads, 1), (asks & ends, 0))
         # A burst is charged a cycle late, which the test for room allows for.
         charge = Signal(range(BURST_BEATS + 1))
         m.d.sync += [
             charge.eq(Mux(asks, (final - beat[:short])[:short] + 1, 0)),
-            room.eq(room - charge + moves(m, "frees", buffer.o)),
+            room.eq(room - charge + buffer.frees),
         ]
         index = register(m, run.index, loads, "index")
         m.d.comb += [
             request.valid.eq(active & (room >= charge + BURST_BEATS)),
             *assign(request.payload, beat=beat, final=final, index=index),
-            self.runs.ready.eq(~active | asks & ends),
+            self.runs.ready.eq((~active | asks & ends) & self._note_replays(m, buffer, loads)),
         ]
 
-        response, poisoned = self.link.response, Signal()
+        response = self.link.response
+        poisoned = Signal()
         update(m, poisoned, (response.valid & response.payload.error, 1))
         m.d.comb += [
             buffer.i.valid.eq(response.valid & ~response.payload.error & ~poisoned),
@@ -85,6 +89,23 @@ class Prefetcher(wiring.Component):
             self.failed.eq(poisoned & buffer.empty),
         ]
         return m
+
+    def _note_replays(self, m: Module, buffer: BeatBuffer, loads: Value) -> Value:
+        """Tell the buffer where each repeated run will lie. Returns whether one more may come."""
+        if not self.buffer.replays:
+            return Const(1)
+        run, low = self.runs.payload, log2(self.buffer.width // 8)
+        m.submodules.replays = replays = Queue(buffer.replays.payload.shape(), 2)
+        wiring.connect(m, replays.o, buffer.replays)
+        promised = Signal(range(2 * self.buffer.words))
+        further = (run.address[:low] + run.size - 1)[low:][: len(promised)]
+        last = named(m, "last_place", (promised + further)[: len(promised)])
+        update(m, promised, (loads, last + 1))
+        m.d.comb += [
+            replays.i.valid.eq(loads & run.again.any()),
+            *assign(replays.i.payload, first=promised, last=last, again=run.again),
+        ]
+        return replays.i.ready
 
 
 class Unpacker(wiring.Component):
@@ -110,7 +131,8 @@ class Unpacker(wiring.Component):
         size = whole(self.widest + bus - self.step, bus)
         plan = decouple(m, "plan", self._plan(m, size))
         head, tail = (Signal(range(size), name=name) for name in ("head", "tail"))
-        held, word = Signal(range(size + 1)), new_stream("cut_word", self.o.payload.shape())
+        held = Signal(range(size + 1))
+        word = new_stream("cut_word", self.o.payload.shape())
         enough = named(m, "enough", held >= plan.payload.needs)
         cuts, fills = moves(m, "cuts_now", plan), moves(m, "fills", self.i)
         ring = [register(m, self.i.payload, fills & (tail == k), f"ring{k}") for k in range(size)]

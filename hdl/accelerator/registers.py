@@ -53,7 +53,9 @@ class Control(wiring.Component):
         )
 
     def elaborate(self, platform: Any) -> Module:
-        m, done, fault = Module(), Signal(), Signal(FAULT)
+        m = Module()
+        done = Signal()
+        fault = Signal(FAULT)
         busy = named(m, "busy", ~self.clear)
         word, writes = self._take_writes(m, busy)
         data, strobes = self._written.data, self._written.strb

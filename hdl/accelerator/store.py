@@ -62,7 +62,8 @@ class Padder(wiring.Component):
         job, takes = Job(m, self.jobs), moves(m, "takes", self.i)
         at, now = Position(m, job, takes, spec.lanes, once=True), job.now
         padded = new_stream("padded", self.o.payload.shape())
-        place, filling = Signal(range(spec.item_values // spec.lanes)), Signal()
+        place = Signal(range(spec.item_values // spec.lanes))
+        filling = Signal()
         gives, final_row = moves(m, "gives", padded), state("final_row", 1)
         is_whole = named(m, "is_whole", place.all() | (now.result_kind == Output.FP32))
         if len(place):
@@ -109,7 +110,8 @@ class Store(wiring.Component):
         jobs = new_stream("jobs_here", self.jobs.payload.shape())
         fork(m, hold(m, "queued", self.jobs), [padder.jobs, jobs])
         wiring.connect(m, wiring.flipped(self.i), padder.i)
-        job, steps = Job(m, jobs), Signal()
+        job = Job(m, jobs)
+        steps = Signal()
         now, new, kind = job.now, job.new, job.now.result_kind
         floats, strips, scales = (
             named(m, f"stores_{k.name.lower()}", kind == k)

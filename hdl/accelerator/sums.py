@@ -57,11 +57,9 @@ class Accumulators(wiring.Component):
         m.submodules.output_buffer = banks = Banks(spec.buffers["output_buffer"])
         m.submodules.waiting = waiting = Queue(self.passes.payload.shape(), _PASSES_IN_FLIGHT)
         wiring.connect(m, wiring.flipped(self.passes), waiting.i)
-        turn, row, advance = (
-            waiting.o.payload,
-            Signal.like(banks.read_address, name="row"),
-            Signal(),
-        )
+        turn = waiting.o.payload
+        row = Signal.like(banks.read_address, name="row")
+        advance = Signal()
         copied = {name: turn[name].shape() for name in ("first", "final", "start_kind", "live")}
         tag = Signal(data.StructLayout({**copied, "row": len(row), "last": 1}), name="tag")
         m.d.comb += assign(tag, **{n: turn[n] for n in copied}, row=row, last=row + 1 == turn.rows)

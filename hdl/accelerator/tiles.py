@@ -34,11 +34,10 @@ class TileRegister(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m, layout, beat = Module(), self.layout, self.i.payload
         spec, bits = layout.spec, layout.blocks.element_bits
-        full, place = Signal(), Signal(range(spec.breadth))
-        takes, turned = (
-            moves(m, "takes", self.i),
-            named(m, "turned", beat.weights_kind == Weights.VALUES),
-        )
+        full = Signal()
+        place = Signal(range(spec.breadth))
+        takes = moves(m, "takes", self.i)
+        turned = named(m, "turned", beat.weights_kind == Weights.VALUES)
         update(m, full, (self.o[0].ready & full, 0), (takes, beat.last))
         if spec.breadth > 1:
             update(m, place, (takes, Mux(beat.last, 0, place + 1)))

@@ -57,31 +57,39 @@ def _single(word: Value, lane: int, kind: Value) -> Value:
 
 
 class RowWalk(wiring.Component):
-    """Gives the place of each pass over an operand's rows, or `by_beat` of each of their beats."""
+    """Gives the place of each pass over an operand's rows, or `by_beat` of each of their beats.
+
+    A short y that all rows share is fetched once.
+    """
 
     def __init__(self, spec: AcceleratorSpec, operand: str, *, by_beat: bool) -> None:
         self.spec, self.operand, self.by_beat = spec, operand, by_beat
-        steps = beats(address=OFFSET_BITS, size=32, index=INDEX_BITS, wide=1, first=1, last=1)
+        steps = beats(
+            address=OFFSET_BITS, size=32, again=16, index=INDEX_BITS, wide=1, first=1, last=1
+        )
         super().__init__({"jobs": In(JOBS), "o": Out(steps)})
 
     def elaborate(self, platform: Any) -> Module:
         m, name, count = Module(), self.operand, self.spec.lanes
         job, steps = Job(m, self.jobs), moves(m, "steps", self.o)
         at = Position(m, job, steps, count if self.by_beat else None, once=name == "y")
-        kind, address, first = (
-            job.now[f"{name}_kind"],
-            state("row_at", OFFSET_BITS),
-            state("first", 1),
-        )
+        kind = job.now[f"{name}_kind"]
+        address = state("row_at", OFFSET_BITS)
+        first = state("first", 1)
         onward = (at.ends_row, address + job.now[f"{name}_stride"])
         update(m, address, (job.begins, job.new[name]), onward)
         update(m, first, (job.begins, 1), (steps, at.ends_pass))
         whole = job.new.width[log2(count) :] + job.new.width[: log2(count)].any()
         values = register(m, whole, job.begins, "beats_a_row").shift_left(log2(count))
         wide = named(m, "wide", kind == Floats.FP32)
+        is_kept: Any = 0
+        if name == "y" and not self.by_beat:
+            fits = values <= Mux(wide, self.spec.kept_bytes // 4, self.spec.kept_bytes // 2)
+            is_kept = named(m, "is_kept", fits & (job.now.y_stride == 0))
+            m.d.comb += self.o.payload.again.eq(Mux(is_kept, job.now.rows - 1, 0))
         m.d.comb += [
             self.o.valid.eq(job.active & kind.any()),
-            job.finishes.eq(at.ends_row & at.last_row | job.active & ~kind.any()),
+            job.finishes.eq(at.ends_row & (at.last_row | is_kept) | job.active & ~kind.any()),
             *assign(self.o.payload, address=address, size=Mux(wide, values * 4, values * 2)),
             *assign(self.o.payload, index=job.now.index, wide=wide, first=first, last=at.ends_pass),
         ]
@@ -108,7 +116,10 @@ class OperandReader(wiring.Component):
             m.d.comb += [sink.valid.eq(source.valid), source.ready.eq(sink.ready)]
         run, step, cut = ahead.o.payload, behind.o.payload, reader.cuts.payload
         m.d.comb += [
-            *assign(reader.runs.payload, address=run.address, size=run.size, index=run.index),
+            *assign(
+                reader.runs.payload,
+                **{name: run[name] for name in reader.runs.payload.shape().members},
+            ),
             *assign(cut, first=step.first, last=step.last, skip=step.address),
             *assign(cut, bits=Mux(step.wide, *sizes), tag=step.index),
             self.o.payload.eq(reader.o.payload.word),

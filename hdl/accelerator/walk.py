@@ -66,19 +66,15 @@ class Walk(wiring.Component):
         depth_bits = layout.spec.input_items.bit_length()
         operand = Signal(Operand, reset_less=True)
         first_group, first = state("first_group", 1), state("first", 1)
-        width_left, depth_left = (
-            state("width_left", len(now.width)),
-            state("depth_left", depth_bits),
-        )
+        width_left = state("width_left", len(now.width))
+        depth_left = state("depth_left", depth_bits)
         row = state("start_row", len(rows))
         is_inputs, is_tile, is_start = (
             named(m, f"at_{k.name.lower()}", operand == k) for k in Operand
         )
 
-        final, last_group = (
-            named(m, "final", depth_left == 1),
-            named(m, "last_group", width_left <= step),
-        )
+        final = named(m, "final", depth_left == 1)
+        last_group = named(m, "last_group", width_left <= step)
         has_start = named(m, "has_start", first & (now.start_kind != Start.ZERO))
         last_start = (now.start_kind == Start.BIAS) | (row == rows)
         ends_pass = named(m, "ends_pass", steps & (is_tile & ~has_start | is_start & last_start))
@@ -98,10 +94,8 @@ class Walk(wiring.Component):
         if layout.period > 1:
             update(m, phase, (begins | ends_group, 0), (ends_pass, phase + 1))
         packed = named(m, "packed", now.weights_kind == Weights.PACKED)
-        with_scales, without = (
-            layout.packed_bytes(1),
-            layout.packed_bytes(2) - layout.packed_bytes(1),
-        )
+        with_scales = layout.packed_bytes(1)
+        without = layout.packed_bytes(2) - layout.packed_bytes(1)
         sizes = [Mux(phase == 0, with_scales, without), layout.keys.size, layout.values.size]
         so_far = state("so_far", (layout.packed_bytes(1) << depth_bits).bit_length())
         run = named(m, "run", so_far + choose(now.weights_kind, sizes))

@@ -130,7 +130,8 @@ class WritePort(wiring.Component):
         number, is_final = state("number", OFFSET_BITS - low), state("is_final", 1)
         placed = {"engine": 1, "beat": len(number), "more": len(left)}
         address = new_stream("address", data.StructLayout(placed))
-        beat, under_way = new_stream("beat", self.w.payload.shape()), Signal()
+        beat = new_stream("beat", self.w.payload.shape())
+        under_way = Signal()
         steps = chosen.valid & (under_way | ~self.halt) & address.ready & beat.ready
         steps, new = named(m, "steps", steps), offer.payload.piece
         update(m, count, (loads, 0), (steps, count + 1))
@@ -176,7 +177,8 @@ class WritePort(wiring.Component):
     def _arbitrate(self, m: Module, tallies: list[Tally], ending: Value) -> Any:
         """The next piece. One that ends an instruction waits until the one before has finished."""
         low, window = log2(self.bus_bits // 8), self.window
-        offer, latest = new_stream("offer", self._choice), Signal()
+        offer = new_stream("offer", self._choice)
+        latest = Signal()
         wanting, outside = [], []
         for k, (source, tally) in enumerate(zip(self.pieces, tallies, strict=True)):
             piece, first = source.payload, source.payload.address[low:]

@@ -44,20 +44,16 @@ class Vector(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m, spec, beat = Module(), self.spec, self.i.payload
         self._lanes = [Lane(spec.factor) for _ in range(spec.lanes)]
-        told, takes = (
-            Signal(STEERING, name="steering"),
-            named(m, "takes", self.i.valid & self.i.ready),
-        )
+        told = Signal(STEERING, name="steering")
+        takes = named(m, "takes", self.i.valid & self.i.ready)
         advance = named(m, "advance", self.o.ready | ~self.o.valid)
         operation = register(m, beat.operation, takes, "operation")
 
         def does(*operations: Operation) -> Value:
             return named(m, "does_" + operations[0].name.lower(), operation.matches(*operations))
 
-        direct, serial = (
-            does(Operation.ADD, Operation.CENTRE),
-            does(Operation.MULTIPLY, Operation.NORMALISE),
-        )
+        direct = does(Operation.ADD, Operation.CENTRE)
+        serial = does(Operation.MULTIPLY, Operation.NORMALISE)
         reduces = does(Operation.MEAN, Operation.SQUARES)
         is_finite = self._is_finite(m, takes)
         flags = [Cat(takes, beat.last, is_finite)]
@@ -104,7 +100,9 @@ class Vector(wiring.Component):
 
     def _is_finite(self, m: Module, takes: Value) -> Value:
         """Whether all that a beat's results come from is finite."""
-        beat, row_finite, mid_row = self.i.payload, Signal(reset_less=True), Signal()
+        beat = self.i.payload
+        row_finite = Signal(reset_less=True)
+        mid_row = Signal()
         found = named(m, "beat_finite", _all_finite([*beat.x, *beat.y]))
         with m.If(takes):
             m.d.sync += mid_row.eq(~beat.last)
@@ -137,7 +135,8 @@ class Vector(wiring.Component):
         reciprocal square root of the latest total.
         """
         beat, count = self.i.payload, self.spec.lanes
-        closing, level = Signal(), Signal(range(count.bit_length()))
+        closing = Signal()
+        level = Signal(range(count.bit_length()))
         with m.If(takes & beat.last & beat.operation.matches(*REDUCTIONS.values())):
             m.d.sync += closing.eq(1)
         with m.FSM() as fsm:

@@ -19,6 +19,7 @@ from blockspike.hdl.accelerator.units import ACCELERATOR
 from blockspike.hdl.emit import emit
 from blockspike.runtime.cycles import DEFAULT_LATENCY, check_latency
 from blockspike.sim_tests.harness.compiled import compile_simulator
+from blockspike.sim_tests.harness.gating import with_gated_clocks
 from blockspike.support.errors import VerificationError
 
 #: Beyond 32 bits, and not a multiple of any window's size, so that every address is an addition.
@@ -37,11 +38,11 @@ _ENTRY_POINTS: dict[str, tuple[Any, ...]] = {
 
 
 @lru_cache(maxsize=16)
-def simulator_library(spec: AcceleratorSpec) -> Path:
+def simulator_library(spec: AcceleratorSpec, gated: bool = True) -> Path:
     """The compiled chip and its memory. `chip.cpp` describes the entry points."""
     design = emit(ACCELERATOR, spec)
     sources = {
-        "design.v": design.verilog,
+        "design.v": with_gated_clocks(design.verilog, spec) if gated else design.verilog,
         "bus.h": f"#define BUS_BYTES {spec.bus_bytes}\n",
         "chip.cpp": files(__package__).joinpath("chip.cpp").read_text(encoding="utf-8"),
     }
@@ -51,7 +52,8 @@ def simulator_library(spec: AcceleratorSpec) -> Path:
 class RtlBackend:
     """One simulated chip, whose memory answers after `latency` cycles.
 
-    Each channel of the bus stalls at random in `stalls` percent of its cycles.
+    Each channel of the bus stalls at random in `stalls` percent of its cycles. Unless `gated`
+    is off, idle parts are not simulated, which changes nothing but the speed.
     """
 
     def __init__(
@@ -61,6 +63,7 @@ class RtlBackend:
         *,
         stalls: int = 0,
         seed: int = 1,
+        gated: bool = True,
     ) -> None:
         check_latency(latency)
         self.spec, self._memory_model = spec or AcceleratorSpec(), (latency, min(stalls, 99), seed)
@@ -68,11 +71,11 @@ class RtlBackend:
         self.counters: Counter[str] = Counter()
         #: Called now and then with the cycles of the run so far.
         self.progress: Callable[[int], None] | None = None
-        self._chip = None
+        self._chip, self._gated = None, gated
 
     @cached_property
     def _library(self) -> Any:
-        library = ctypes.CDLL(str(simulator_library(self.spec)))
+        library = ctypes.CDLL(str(simulator_library(self.spec, self._gated)))
         for name, (result, *arguments) in _ENTRY_POINTS.items():
             function = getattr(library, f"chip_{name}")
             function.restype, function.argtypes = result, arguments
