@@ -28,7 +28,7 @@ def _together(*options: Callable[[Action], Action]) -> Callable[[Action], Action
     return decorate
 
 
-flow_options = _together(
+synthesis_options = _together(
     click.option(
         "--liberty",
         multiple=True,
@@ -55,6 +55,10 @@ flow_options = _together(
         show_default=True,
         help="Stop a tool that runs longer than this.",
     ),
+)
+
+flow_options = _together(
+    synthesis_options,
     click.option("--jobs", type=_COUNT, metavar="N", help="Designs at once. [default: the cores]"),
 )
 
@@ -89,7 +93,7 @@ def make_flow(
     fpga: tuple[str, ...] = (),
     **settings: Any,
 ) -> Flow:
-    """The flow for the values of `flow_options` (but `--jobs`) and `extra_cost_options`."""
+    """The flow for the values of `synthesis_options` and `extra_cost_options`."""
     macros = load_macros(sram) if sram else None
     library = load_library(*liberty, dont_use=dont_use)
     return Flow(library, macros, fpgas=tuple(sorted(set(fpga))), **settings)

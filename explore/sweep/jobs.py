@@ -4,9 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 
-import numpy as np
-
-from blockspike.explore.sweep.cache import generator_digest, traffic_digest
+from blockspike.explore.sweep.cache import generator_digest
 from blockspike.explore.sweep.points import Point
 from blockspike.explore.sweep.rates import with_rates
 from blockspike.golden.workload import Operands
@@ -112,11 +110,9 @@ def _on_fpgas(design: Design, flow: Flow) -> Record:
 
 def _verified(point: Point, design: Design, timeout: float) -> Record:
     unit = find_unit(point.unit)
-    stimulus = unit.stimulus(point.spec, np.random.default_rng(_SEED))
-    traffics = map(traffic_digest, (stimulus, unit.model(point.spec, stimulus)))
-    bench = code_digest("sim_tests/harness")
+    code, parameters = code_digest("golden", "sim_tests/harness"), design.manifest["parameters"]
     return cached_record(
         "verified",
-        digest(design.verilog, *design.images.values(), *traffics, bench),
+        digest(code, design.verilog, *design.images.values(), json.dumps(parameters)),
         lambda: asdict(verify(unit, point.spec, seed=_SEED, design=design, timeout=timeout)),
     )
