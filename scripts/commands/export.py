@@ -12,7 +12,7 @@ from blockspike.explore.export.core import (
     write_export,
 )
 from blockspike.golden.store import load_tensors
-from blockspike.scripts.flow_options import check_writable, flow_options, make_flow
+from blockspike.scripts.flow_options import check_writable, make_flow, synthesis_options
 from blockspike.scripts.options import Chosen, given, json_option, print_json, unit_group
 from blockspike.support.errors import InputError
 
@@ -38,7 +38,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 )
 @click.option("--calibrate", type=_FILE, help="Round its weights with error feedback on this text.")
 @click.option("--weights", type=_FILE, help="Or take them from `perplexity --save-weights`.")
-@flow_options
+@synthesis_options
 @json_option
 def command(
     chosen: Chosen,
@@ -47,7 +47,6 @@ def command(
     costs: bool,
     ihp_sram: Path | None,
     seed: int,
-    jobs: int | None,
     as_json: bool,
     **settings: Any,
 ) -> None:
