@@ -18,6 +18,7 @@ _COMMANDS = {
     "perplexity": "Measure what a format does to a language model.",
     "generate": "Continue a prompt with a language model on the accelerator.",
     "sweep": "Compare formats and units, and write a report.",
+    "plan": "Find the accelerator to build for a model and a budget.",
     "select-overlap": "Choose BBFP's overlap from perplexity and area.",
     "ttfs": "Fit devices; train, evaluate and cost spiking networks.",
     "bench": "Measure the figures in the docs again.",

@@ -19,6 +19,11 @@ __getattr__, __all__ = lazy_names(
         "runtime.decoder.shape": "ModelShape",
         "models.chip_shapes": "model_shape",
         "models.generation": "generate",
+        "explore.plan.run": "plan",
+        "explore.plan.report": "write_plan",
+        "explore.sweep.run": "sweep",
+        "explore.sweep.report": "write_sweep",
+        "explore.sweep.overlap": "select_overlap",
         "sim_tests.harness.accelerator": "RtlBackend",
     },
 )
