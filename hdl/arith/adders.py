@@ -1,12 +1,14 @@
 """Half, full and carry-propagating adders on planes of bits."""
 
-import math
 from collections.abc import Sequence
 from enum import Enum, auto
 from functools import cache
 from operator import and_, or_, xor
 
-from blockspike.hdl.arith.timeline import AND, AND_OR, XOR, Plane, Timeline
+from blockspike.hdl.arith.timeline import AND, XOR, Plane, Timeline
+
+#: A node of the carry network drives several others, so it counts as a slow gate.
+_NODE = XOR
 
 
 def half_adder(line: Timeline, name: str, a: Plane, b: Plane) -> tuple[Plane, Plane]:
@@ -58,16 +60,13 @@ def prefix_adder(
     `slack`, and reuses its nodes wherever that costs no time.
     """
     first = next((k for k, column in enumerate(columns) if len(column) == 2), len(columns))
-    # A node drives several others, so it is planned as a slow gate. In a pipeline, whose stages
-    # are cut by the usual times, that measures worse.
-    node = XOR if line.period == math.inf else AND_OR
 
     @cache
     def soonest(low: int, high: int) -> float:
         if low == high:
             return max(plane.time for plane in columns[low]) + AND
         splits = range(low, high)
-        return min(max(soonest(low, k), soonest(k + 1, high)) for k in splits) + node
+        return min(max(soonest(low, k), soonest(k + 1, high)) for k in splits) + _NODE
 
     #: How each span of columns is split, and when its carry is then ready.
     plan: dict[tuple[int, int], tuple[int, float]] = {}
@@ -76,7 +75,7 @@ def prefix_adder(
         if low == high:
             return soonest(low, low)
         if (low, high) not in plan or plan[low, high][1] > deadline + 1e-6:
-            inner = deadline - node
+            inner = deadline - _NODE
             splits = [
                 k
                 for k in range(low, high)
@@ -84,7 +83,7 @@ def prefix_adder(
             ]
             split = max(splits, key=lambda k: ((low, k) in plan, k))
             ready = max(schedule(low, split, inner), schedule(split + 1, high, inner))
-            plan[low, high] = split, ready + node
+            plan[low, high] = split, ready + _NODE
         return plan[low, high][1]
 
     tops = range(first, len(columns) - 1)
@@ -112,7 +111,7 @@ def prefix_adder(
         through = passes(split + 1, high)
         if above is None:
             return line.gate(label, AND, and_, through, below)
-        return line.gate(label, AND_OR, lambda g, p, c: g | p & c, above, through, below)
+        return line.gate(label, _NODE, lambda g, p, c: g | p & c, above, through, below)
 
     sums = []
     for k, column in enumerate(columns):

@@ -20,7 +20,7 @@ from blockspike.hdl.streams import register
 XOR = 1.0
 AND = 0.4
 AND_OR = 0.7
-#: Driving a select signal across a word, or a register's output across its readers.
+#: Driving a select signal across a word.
 FAN_OUT = 1.0
 
 

@@ -11,7 +11,7 @@ from blockspike.golden.formats import Format
 from blockspike.golden.linear.array import ArraySpec
 from blockspike.hdl.arith.adders import prefix_adder
 from blockspike.hdl.arith.bits import submodule
-from blockspike.hdl.arith.timeline import FAN_OUT, Plane, Timeline, balanced_period
+from blockspike.hdl.arith.timeline import Plane, Timeline, balanced_period
 from blockspike.hdl.linear.dot_core import (
     Prepared,
     heap_products,
@@ -52,7 +52,7 @@ class Column(Repeatable):
     def build(self) -> Module:
         m, spec, stages = Module(), self.spec, self.spec.array_latency - 1
         advance = self.advance if self._stalls else 1
-        inputs = {plane: Plane(getattr(self, name), FAN_OUT) for plane, name in self._ports.items()}
+        inputs = {plane: Plane(getattr(self, name)) for plane, name in self._ports.items()}
         activations = _map_planes(self._activations, inputs.__getitem__)
         weights = register(m, self.new_codes, self.load, "weights")
         b_exponent = register(m, self.new_exponent, self.load, "b_exponent")
