@@ -35,11 +35,6 @@ class ArraySpec(BlockSpec):
     stages: int | None = option(
         None, "Fused: register stages in a column [default: 3].", kind=int, limits=(1, 6)
     )
-    cut: str = option(
-        "even",
-        "Fused: stages of equal delay, or the fewest register bits with 1 or 2 --stages.",
-        choices=("even", "narrow"),
-    )
     adder: str | None = option(
         None, "Systolic: the adder in each PE [default: sparse].", kind=str, choices=ADDERS
     )
@@ -51,10 +46,6 @@ class ArraySpec(BlockSpec):
         if getattr(self, unused) is not None:
             raise InputError(f"--{unused} does not apply to --style {self.style}; leave it out")
         self.settle(used, getattr(self, used) or default)
-        if self.cut == "narrow" and (self.multiplier == "dsp" or self.stages not in (1, 2)):
-            raise InputError(
-                "--cut narrow needs --style fused, --multiplier gates and --stages 1 or 2"
-            )
         if not fused:
             if self.multiplier == "dsp":
                 raise InputError("--multiplier dsp needs --style fused")
@@ -78,7 +69,7 @@ class ArraySpec(BlockSpec):
         return self.tile_cycles == 1
 
     def facts(self) -> dict[str, Any]:
-        return {"macs_per_cycle": self.rows * self.columns}
+        return {"macs_per_cycle": self.rows * self.columns, "unit_bias": self.unit_bias}
 
 
 def _operands(spec: ArraySpec, inputs: Traffic) -> tuple[Any, Any, Any]:

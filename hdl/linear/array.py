@@ -35,13 +35,12 @@ class Array(wiring.Component):
     one with `last`. Each column gives its exact sum, the product of the two scales, and whether
     either block held a NaN. That product is the sum of the exponent fields, above the product of
     the significands if either scale has a mantissa. One block a cycle, also while tiles change,
-    provided that a tile serves at least `spec.tile_cycles` beats. Without `stalls`, `o.ready`
-    must always be high, and the fused columns' registers need no enables.
+    provided that a tile serves at least `spec.tile_cycles` beats.
     """
 
-    def __init__(self, spec: ArraySpec, *, stalls: bool = True) -> None:
+    def __init__(self, spec: ArraySpec) -> None:
         self.spec, a, b = spec, spec.a, spec.b
-        self.stalls, low = stalls, spec.factor_bits
+        low = spec.factor_bits
         product = {"exponent": (spec.scale_product_bits - 1, low), "factor": (low - 1, 0)}
         self.element_fields = {
             "i_codes": element_fields(a),
@@ -62,8 +61,6 @@ class Array(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        if self.spec.style == "fused":
-            build_fused(m, self.spec, self.w, self.i, self.o, stalls=self.stalls)
-        else:
-            build_systolic(m, self.spec, self.w, self.i, self.o)
+        build = build_fused if self.spec.style == "fused" else build_systolic
+        build(m, self.spec, self.w, self.i, self.o)
         return m

@@ -28,22 +28,15 @@ def prepare_activations(line: Timeline, spec: ProductSpec, a: Value, *, shared: 
     return multiplier_for(spec.a, spec.b).prepare(line, split(line, "a", a, spec.a), shared=shared)
 
 
-def _sum_bits(spec: ProductSpec, b: Value) -> int:
-    return spec.sum_bits(len(Value.cast(b)) // spec.b.element_bits)
-
-
-def heap_products(line: Timeline, spec: ProductSpec, a: Multiplier, b: Value) -> BitHeap:
-    heap = BitHeap(line, "sum", _sum_bits(spec, b))
-    a.accumulate(line, heap, split(line, "b", b, spec.b))
-    line.begin_part("compressor_tree", _TREE)
-    return heap
-
-
 def sum_products(line: Timeline, spec: ProductSpec, a: Prepared, b: Value) -> list[Plane]:
     """The bits of the exact sum, lowest first."""
+    width = spec.sum_bits(len(Value.cast(b)) // spec.b.element_bits)
     if isinstance(a, PlainProducts):
-        return [a.total(line, b, spec.b, _sum_bits(spec, b))]
-    return heap_products(line, spec, a, b).total()
+        return [a.total(line, b, spec.b, width)]
+    heap = BitHeap(line, "sum", width)
+    a.accumulate(line, heap, split(line, "b", b, spec.b))
+    line.begin_part("compressor_tree", _TREE)
+    return heap.total()
 
 
 def block_sum(line: Timeline, spec: ProductSpec, a: Value, b: Value) -> list[Plane]:

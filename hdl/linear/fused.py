@@ -9,12 +9,10 @@ from amaranth.lib.wiring import In, Out
 
 from blockspike.golden.formats import Format
 from blockspike.golden.linear.array import ArraySpec
-from blockspike.hdl.arith.adders import prefix_adder
 from blockspike.hdl.arith.bits import submodule
 from blockspike.hdl.arith.timeline import Plane, Timeline, balanced_period
 from blockspike.hdl.linear.dot_core import (
     Prepared,
-    heap_products,
     prepare_activations,
     sum_products,
 )
@@ -22,21 +20,16 @@ from blockspike.hdl.linear.scales import has_special, scale_product
 from blockspike.hdl.repeats import Repeatable
 from blockspike.hdl.streams import Pipeline, beats, delay, register
 
-#: After a narrow cut the last adder has a stage to itself, so it may be slower and smaller.
-_LAST_ADDER_SLACK = 2.0
-
 
 class Column(Repeatable):
     """One block of weights, and its dot product with each block of prepared activations."""
 
-    def __init__(
-        self, spec: ArraySpec, activations: Prepared, ports: dict[Plane, str], stalls: bool
-    ) -> None:
-        self.spec, self._activations, self._ports, self._stalls = spec, activations, ports, stalls
+    def __init__(self, spec: ArraySpec, activations: Prepared, ports: dict[Plane, str]) -> None:
+        self.spec, self._activations, self._ports = spec, activations, ports
         super().__init__(
-            (spec, stalls),
+            spec,
             {
-                **({"advance": In(1)} if stalls else {}),
+                "advance": In(1),
                 "load": In(1),
                 "new_codes": In(spec.rows * spec.b.element_bits),
                 "new_exponent": In(spec.b.scale_bits),
@@ -51,7 +44,6 @@ class Column(Repeatable):
 
     def build(self) -> Module:
         m, spec, stages = Module(), self.spec, self.spec.array_latency - 1
-        advance = self.advance if self._stalls else 1
         inputs = {plane: Plane(getattr(self, name)) for plane, name in self._ports.items()}
         activations = _map_planes(self._activations, inputs.__getitem__)
         weights = register(m, self.new_codes, self.load, "weights")
@@ -62,23 +54,16 @@ class Column(Repeatable):
         def products(line: Timeline) -> list[Plane]:
             return sum_products(line, spec, activations, weights)
 
-        if spec.cut == "narrow":
-            line = Timeline(m, enable=advance)
-            rows = heap_products(line, spec, activations, weights).two_rows()
-            held = [[Plane(line.at_stage(plane, 1)) for plane in column] for column in rows]
-            total = line.word(prefix_adder(line, "sum", held, _LAST_ADDER_SLACK), stages - 1)
-        else:
-            line = Timeline(m, balanced_period(products, stages), advance)
-            total = line.word(products(line), stages)
+        line = Timeline(m, balanced_period(products, stages), self.advance)
         m.d.comb += [
-            self.total.eq(total),
-            self.exponent.eq(delay(m, product, advance, stages, "exponent")),
-            self.nan.eq(delay(m, is_nan, advance, stages, "is_nan")),
+            self.total.eq(line.word(products(line), stages)),
+            self.exponent.eq(delay(m, product, self.advance, stages, "exponent")),
+            self.nan.eq(delay(m, is_nan, self.advance, stages, "is_nan")),
         ]
         return m
 
 
-def build_fused(m: Module, spec: ArraySpec, w: Any, i: Any, o: Any, *, stalls: bool) -> None:
+def build_fused(m: Module, spec: ArraySpec, w: Any, i: Any, o: Any) -> None:
     prepared, paired = (beats().create(path=(name,)) for name in ("prepared", "paired"))
     take = Pipeline(m, i, prepared, 1, "front").advance
     advance = Pipeline(m, paired, o, spec.array_latency - 1).advance
@@ -104,9 +89,10 @@ def build_fused(m: Module, spec: ArraySpec, w: Any, i: Any, o: Any, *, stalls: b
         m.d.sync += loaded.eq(w.valid)
 
     for index in range(spec.columns):
-        m.submodules[f"column{index}"] = column = Column(spec, activations, ports, stalls)
+        m.submodules[f"column{index}"] = column = Column(spec, activations, ports)
         size = len(column.new_codes)
         m.d.comb += [
+            column.advance.eq(advance),
             column.load.eq(w.ready),
             column.new_codes.eq(Value.cast(w.payload.codes)[index * size : (index + 1) * size]),
             column.new_exponent.eq(w.payload.exponents[index]),
@@ -116,8 +102,6 @@ def build_fused(m: Module, spec: ArraySpec, w: Any, i: Any, o: Any, *, stalls: b
             o.payload.exponents[index].eq(column.exponent),
             o.payload.nan[index].eq(column.nan),
         ]
-        if stalls:
-            m.d.comb += column.advance.eq(advance)
         if spec.a.special_codes:
             m.d.comb += column.a_special.eq(a_special)
 

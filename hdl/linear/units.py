@@ -128,7 +128,7 @@ UNITS: list[Unit[Any]] = [
             {"format": "mxint8", "rows": 4, "columns": 3, "stages": 2},
             {"format": "mxfp6_e3m2", "rows": 8, "columns": 1, "stages": 6},
             {"format": "bfp5", "rows": 4, "columns": 2, "stages": 1},
-            {"format": "bfp5_s2", "rows": 8, "columns": 2, "stages": 2, "cut": "narrow"},
+            {"format": "bfp5_s2", "rows": 8, "columns": 2, "stages": 2},
             {"format": "mxfp8_e4m3", "weights_format": "int4", "rows": 4, "multiplier": "dsp"},
             {"style": "systolic", "rows": 4, "columns": 4},
             {"style": "systolic", "format": "bfp6", "rows": 8, "columns": 3, "adder": "full"},

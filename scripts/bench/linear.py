@@ -1,93 +1,166 @@
 """Area and delay of the linear units, beside their open peers'."""
 
+import random
+import re
 from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import median
 from typing import Any
 
-from amaranth import Cat, Module, Mux
+from amaranth import Cat, Module, Mux, Value
 from amaranth.lib import wiring
 
 from blockspike.golden.formats import Format
 from blockspike.golden.linear.dot_core import DotCoreSpec
 from blockspike.golden.linear.operands import OperandSpec
+from blockspike.hdl.arith.bits import named
 from blockspike.hdl.catalogue import UNITS
 from blockspike.hdl.emit import emit
 from blockspike.hdl.linear.dot_core import DotCore
 from blockspike.hdl.linear.mac_parts import CarryChain, FullWidthAdder, SparseAdder, WindowAdder
 from blockspike.hdl.verilog.modules import to_verilog
-from blockspike.scripts.bench.record import BenchInputs, Row
+from blockspike.scripts.bench import peers
+from blockspike.scripts.bench.record import BenchInputs, Table
 from blockspike.synth.area import synthesize
 from blockspike.synth.library import Library, load_library
 
-# Area x delay of ebby-s/MX-for-FPGA at afb8f78d, by the same flow on sg13g2.
-_PEER = "MX-for-FPGA"
-_PEER_DOTS = {"mxfp6_e2m3": 72_479 * 5.15, "mxfp4": 34_604 * 4.13, "mxint8": 143_227 * 6.26}
-_PEER_ENCODER = 113_769 * 7.43
+_ORDERINGS = 5
+_ASSIGNMENT = re.compile(r"^  assign [^;]*;", re.MULTILINE)
+_FIGURES = ["Area um2", "Delay ns", "Area x delay", "At best"]
+_PEERS = ["Best peer", "The peer's", "Lead", "At best"]
 
-_UNITS: list[tuple[str, dict[str, Any], float | None]] = [
-    ("dot_core", {"format": "bbfp4_2"}, _PEER_DOTS["mxfp6_e2m3"]),
-    *(("dot_core", {"format": name}, peer) for name, peer in _PEER_DOTS.items()),
-    *(("dot_core", {"format": name}, None) for name in ("bbfp2_0", "bbfp5_1", "bbfp8_4")),
-    *(("dot_core", {"lanes": lanes}, None) for lanes in (4, 128)),
-    ("encoder", {"format": "mxfp6_e2m3", "input_type": "bf16"}, _PEER_ENCODER),
-    ("encoder", {"format": "bbfp4_2"}, None),
-    ("dot", {"format": "bbfp4_2"}, None),
-    ("array", {"style": "fused"}, None),
-    ("array", {"style": "systolic"}, None),
-    ("array", {"style": "systolic", "adder": "full"}, None),
+_DOT_CORES = {"bbfp4_2": peers.DOTS["mxfp6_e2m3"], **peers.DOTS, "bfp5": None, "bbfp8_4": None}
+_ENCODERS: list[tuple[dict[str, Any], peers.Peer | None]] = [
+    ({"format": "mxfp6_e2m3", "input_type": "bf16"}, peers.ENCODER),
+    ({"format": "mxfp8_e4m3", "input_type": "bf16"}, None),
+    ({"format": "bbfp4_2"}, None),
+    ({"format": "bbfp4_2", "width": 4}, None),
+    ({"format": "bfp5_s2"}, None),
+    ({"format": "bfp5", "rotate": True}, None),
+]
+_ARRAYS: list[dict[str, Any]] = [
+    {"stages": 3},
+    {"stages": 2},
+    {"stages": 4},
+    {"style": "systolic"},
+    {"style": "systolic", "adder": "full"},
 ]
 
 
-def rows(inputs: BenchInputs) -> Iterator[Row]:
-    library = load_library(inputs.liberty)
-    for name in ("bbfp4_2", "bbfp6_3", "bbfp8_4"):
-        yield from _sparse_adder_savings(name, library)
-    yield from _against_plain(library)
-    for name, settings, peer in _UNITS:
+@dataclass(frozen=True)
+class _Flow:
+    library: Library
+    orderings: int
+    script: str = "default"
+
+    def figures(self, verilog: str, top: str) -> list[float]:
+        """Over the orderings: the median area, delay and product, and the least product."""
+        costs = [
+            synthesize(text, top, self.library, script=self.script, by_parts=False).cost
+            for text in (_reordered(verilog, seed) for seed in range(self.orderings))
+        ]
+        areas, delays = ([cost[key] for cost in costs] for key in ("abc_area_um2", "delay_ns"))
+        products = [area * delay for area, delay in zip(areas, delays, strict=True)]
+        return [median(areas), median(delays), median(products), min(products)]
+
+    def unit(self, name: str, **settings: Any) -> list[float]:
         design = emit(UNITS[name], UNITS[name].spec(**settings))
-        cost = synthesize(design.verilog, design.top, library).cost
-        area, delay = cost["area_um2"], cost["delay_ns"]
-        yield Row(f"{design.top}: area", area, "um2")
-        yield Row(f"{design.top}: delay", delay, "ns")
-        if macs := design.manifest.get("macs_per_cycle"):
-            yield Row(
-                f"{design.top}: throughput per area", macs * 1e6 / (area * delay), "GMAC/s/mm2"
-            )
-        else:
-            yield Row(
-                f"{design.top}: area x delay", area * delay, "um2 ns", _PEER * bool(peer), peer
-            )
+        return self.figures(design.verilog, design.top)
+
+
+def _reordered(verilog: str, seed: int) -> str:
+    """The same design with each module's assignments in another order. Seed 0 changes nothing."""
+    rng = random.Random(seed)
+
+    def shuffled(module: str) -> str:
+        found = _ASSIGNMENT.findall(module)
+        rng.shuffle(found)
+        return _ASSIGNMENT.sub(lambda _: found.pop(), module)
+
+    return "endmodule".join(map(shuffled, verilog.split("endmodule"))) if seed else verilog
+
+
+def _against(figures: list[float], peer: peers.Peer | None) -> list[Any]:
+    if peer is None:
+        return [*figures, *[None] * len(_PEERS)]
+    leads = (f"{peer.area_delay / product:.2f}x" for product in figures[2:])
+    return [*figures, peer.name, peer.area_delay, *leads]
+
+
+def _words(settings: dict[str, Any]) -> str:
+    flags = (f"--{k.replace('_', '-')} {v}".removesuffix(" True") for k, v in settings.items())
+    return f"`{' '.join(flags)}`"
+
+
+def rows(inputs: BenchInputs) -> Iterator[Table]:
+    library, few = load_library(inputs.liberty), 1 if inputs.tiny else None
+    flow, once = _Flow(library, few or _ORDERINGS), _Flow(library, 1)
+    lanes = {"lanes": 4 if inputs.tiny else 32}
+    cores = [
+        [f"`{name}`", *_against(flow.unit("dot_core", format=name, **lanes), peer)]
+        for name, peer in list(_DOT_CORES.items())[:few]
+    ]
+    yield Table("linear-dot-cores", ["Format", *_FIGURES, *_PEERS], cores)
+    flows = [flow, _Flow(library, flow.orderings, "area"), _Flow(load_library(), flow.orderings)]
+    plain = [_against_plain(each, DotCoreSpec(lanes=lanes["lanes"])) for each in flows[:few]]
+    yield Table("linear-plain", ["Library", "Script", "Ours", "Plain", "Lead"], plain)
+    encoders = [
+        [_words(settings), *_against(flow.unit("encoder", **settings, **lanes), peer)]
+        for settings, peer in _ENCODERS[:few]
+    ]
+    yield Table("linear-encoders", ["Options", *_FIGURES, *_PEERS], encoders)
+    dots = [
+        [f"`{name}`", *flow.unit("dot", format=name, **lanes)]
+        for name in ("bbfp4_2", "bfp5", "bfp5_s2")[:few]
+    ]
+    yield Table("linear-dots", ["Format", *_FIGURES], dots)
+    size = {"rows": 4, "columns": 1} if inputs.tiny else {}
+    arrays = [_array(once, settings | size) for settings in _ARRAYS[:few]]
+    yield Table(
+        "linear-arrays", ["Options", "Area um2", "Delay ns", "GMAC/s/mm2", "Latency"], arrays
+    )
+    savings = [
+        _sparse_adder_savings(once, name) for name in ("bbfp4_2", "bbfp6_3", "bbfp8_4")[:few]
+    ]
+    header = ["Format", "Bare adder", "Signed, with its window steered", "Whole `mac`"]
+    yield Table("linear-sparse-adder", header, savings)
+
+
+def _array(flow: _Flow, settings: dict[str, Any]) -> list[Any]:
+    spec = UNITS["array"].spec(**settings)
+    area, delay, *_ = flow.unit("array", **settings)
+    rate = spec.facts()["macs_per_cycle"] * 1e6 / (area * delay)
+    return [_words(settings), area, delay, rate, spec.latency]
 
 
 class _PlainDotCore(DotCore):
-    """What one would write first: a `*` a lane, and their sum, left to the synthesiser."""
+    """A `*` a lane and one sum, left to the synthesiser. Negative products enter inverted."""
 
     def elaborate(self, platform: Any) -> Module:
-        m, fmt = Module(), self.spec.a
-        size, terms = fmt.mantissa_bits, []
-        for a, b in zip(self.a, self.b, strict=True):
-            product = a[:size] * b[:size]
-            for flag in (a[size], b[size]):
-                product = Mux(flag, product.shift_left(fmt.range_step), product)
-            terms.append(Mux(a[-1] ^ b[-1], -product, product))
-        while len(terms) > 1:
-            terms = [x + y for x, y in zip(terms[::2], terms[1::2], strict=True)]
-        m.d.comb += self.y.eq(terms[0])
+        m, size, step = Module(), self.spec.a.mantissa_bits, self.spec.a.range_step
+        terms, signs = [], []
+        for k, (a, b) in enumerate(zip(self.a, self.b, strict=True)):
+            product = named(m, f"product{k}", a[:size] * b[:size])
+            negative = named(m, f"negative{k}", a[-1] ^ b[-1])
+            once = Mux(a[size] | b[size], product.shift_left(step), product)
+            shifted = Mux(a[size] & b[size], product.shift_left(2 * step), once)
+            flipped = named(m, f"flipped{k}", shifted ^ negative.replicate(len(shifted)))
+            terms.append(Cat(flipped, negative).as_signed())
+            signs.append(negative)
+
+        def tree(words: list[Value]) -> Value:
+            half = len(words) // 2
+            return tree(words[:half]) + tree(words[half:]) if half else words[0]
+
+        m.d.comb += self.y.eq(tree(terms) + named(m, "negatives", tree(signs)))
         return m
 
 
-def _against_plain(library: Library) -> Iterator[Row]:
+def _against_plain(flow: _Flow, spec: DotCoreSpec) -> list[Any]:
     """Whether dot_core's lead depends on the script or the library."""
-    spec = DotCoreSpec()
-    texts = [
-        emit(UNITS["dot_core"], spec).verilog,
-        to_verilog(_PlainDotCore(spec), "dot_core_bbfp4_2"),
-    ]
-    for cells, script in ((library, "default"), (library, "area"), (load_library(), "default")):
-        costs = [synthesize(text, "dot_core_bbfp4_2", cells, script=script).cost for text in texts]
-        ours, plain = (cost["area_um2"] * cost["delay_ns"] for cost in costs)
-        yield Row(
-            f"dot_core, {script} script, {cells.name}: area x delay", ours, "um2 ns", "plain", plain
-        )
+    ours = flow.unit("dot_core", lanes=spec.lanes)[2]
+    plain = flow.figures(to_verilog(_PlainDotCore(spec), "plain"), "plain")[2]
+    return [flow.library.name, flow.script, ours, plain, f"{plain / ours:.2f}x"]
 
 
 class _BareAdder(wiring.Component):
@@ -110,19 +183,13 @@ class _BareAdder(wiring.Component):
         return m
 
 
-def _sparse_adder_savings(name: str, library: Library) -> Iterator[Row]:
-    fmt, spec, mac = Format.parse(name), OperandSpec(format=name), UNITS["mac"]
+def _sparse_adder_savings(flow: _Flow, name: str) -> list[str]:
+    fmt, spec = Format.parse(name), OperandSpec(format=name)
     window, product, total = 2 * fmt.mantissa_bits, 2 * fmt.magnitude_bits, spec.sum_bits(32)
-    pairs = {
-        "bare adder": [_BareAdder(window, product), _BareAdder(product, product)],
-        "signed adder with steering": [SparseAdder(spec, total), FullWidthAdder(spec, total)],
-    }
-    texts = {
-        what: [(to_verilog(c, "adder"), "adder") for c in pair] for what, pair in pairs.items()
-    }
-    macs = (emit(mac, mac.spec(format=name, adder=adder)) for adder in ("sparse", "full"))
-    texts["whole mac"] = [(design.verilog, design.top) for design in macs]
-    for what, pair in texts.items():
-        sparse, full = (synthesize(text, top, library).cost["area_um2"] for text, top in pair)
-        claim = ("the paper", 15) if (name, what) == ("bbfp4_2", "bare adder") else ("", None)
-        yield Row(f"{name} {what}: area saved by sparse", 100 * (1 - sparse / full), "%", *claim)
+    pairs = [
+        (_BareAdder(window, product), _BareAdder(product, product)),
+        (SparseAdder(spec, total), FullWidthAdder(spec, total)),
+    ]
+    areas = [[flow.figures(to_verilog(c, "adder"), "adder")[0] for c in pair] for pair in pairs]
+    areas.append([flow.unit("mac", format=name, adder=adder)[0] for adder in ("sparse", "full")])
+    return [f"`{name}`", *(f"{1 - sparse / full:.1%}" for sparse, full in areas)]
