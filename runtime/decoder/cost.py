@@ -15,6 +15,10 @@ from blockspike.runtime.decoder.step import Step, split_into_steps
 from blockspike.runtime.timing import timing
 from blockspike.support.errors import InputError
 
+#: The estimate joins the two engines' times as a norm of this order, from their sum (1) towards the
+#: larger. Several batches or sequences overlap better than one. These are fitted to `step_cost`.
+_OVERLAP_OF_ONE, _OVERLAP_OF_MANY, _WAITS_A_LAYER = 1.6, 5, 20
+
 
 def model_cost(
     spec: AcceleratorSpec,
@@ -83,12 +87,13 @@ def step_cost(memory: MemoryMap, runs: Sequence[Run], latency: int) -> Cost:
 
 def _estimate(memory: MemoryMap, runs: Sequence[Run], latency: int) -> Cost:
     step = Step(memory, runs, sampled=True)
-    layer = _sampled_cost(memory, step.first_layer, latency, step.has_batches)
-    ends = _sampled_cost(memory, step.opening + step.closing, latency, False)
-    return layer * memory.shape.layers + ends
+    overlap = _OVERLAP_OF_MANY if step.has_batches or len(runs) > 1 else _OVERLAP_OF_ONE
+    layer = _sampled_cost(memory, step.first_layer, latency, overlap)
+    ends = _sampled_cost(memory, step.opening + step.closing, latency, 1)
+    return (layer + Cost(_WAITS_A_LAYER * latency)) * memory.shape.layers + ends
 
 
-def _sampled_cost(memory: MemoryMap, tasks: Sequence[Task], latency: int, batches: bool) -> Cost:
+def _sampled_cost(memory: MemoryMap, tasks: Sequence[Task], latency: int, overlap: float) -> Cost:
     spec, counts = memory.spec, Counter[str]()
     matrix = vector = 0.0
     for instruction, _, times in tasks:
@@ -99,6 +104,5 @@ def _sampled_cost(memory: MemoryMap, tasks: Sequence[Task], latency: int, batche
             vector += times * found.busy
         for name, count in found.counts.items():
             counts[name] += round(times * count)
-    cycles = max(matrix, vector, counts["beats_in"], counts["beats_out"])
-    cycles += (0.05 if batches else 0.4) * min(matrix, vector) + 10 * latency * bool(tasks)
+    cycles = (max(matrix, counts["beats_in"]) ** overlap + vector**overlap) ** (1 / overlap)
     return cost_of(spec, cycles, counts)

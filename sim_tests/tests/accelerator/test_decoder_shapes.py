@@ -111,11 +111,11 @@ def test_decode_keeps_the_bus_busy_and_reads_the_cache_once(name):
     assert cost.beats_in < 1.05 * beats
 
 
-@pytest.mark.parametrize(("tokens", "past", "batch"), [(512, 0, 1), (1, 511, 1), (1, 300, 2)])
+@pytest.mark.parametrize(("tokens", "past", "batch"), [(512, 0, 1), (1, 511, 1), (1, 300, 8)])
 def test_the_quick_estimate_is_near_the_cost_of_the_programs(tokens, past, batch):
     exact, quick = (
         model_cost(AcceleratorSpec(), SHAPE, tokens, past=past, batch=batch, quick=quick)
         for quick in (False, True)
     )
-    assert quick.cycles == pytest.approx(exact.cycles, rel=0.12)
+    assert quick.cycles == pytest.approx(exact.cycles, rel=0.06)
     assert quick.offchip_bits == pytest.approx(exact.offchip_bits, rel=0.05)

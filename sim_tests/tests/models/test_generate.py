@@ -113,13 +113,13 @@ def test_the_verilog_gives_the_same_logits_on_a_bus_that_stalls(folder):
     np.testing.assert_array_equal(*logits)
 
 
-def test_the_verilog_gives_the_same_tokens_with_the_predicted_traffic(folder):
+def test_the_verilog_gives_the_same_tokens_in_the_predicted_time(folder):
     words = [folder, "--prompt", "Eleven long", "--max-tokens", 3, *FLAGS]
     golden, rtl = (report(*words, "--backend", name) for name in ("golden", "rtl"))
     assert rtl["tokens"] == golden["tokens"]
     for phase in ("prefill", "decode"):
-        assert rtl[phase]["bus_bytes"] == pytest.approx(golden[phase]["bus_bytes"], rel=0.05)
-        assert 0 < rtl[phase]["utilisation"] < 1
+        assert rtl[phase]["bus_bytes"] == pytest.approx(golden[phase]["bus_bytes"], rel=0.01)
+        assert rtl[phase]["cycles"] == pytest.approx(golden[phase]["cycles"], rel=0.1)
 
 
 def test_the_exported_c_gives_the_same_tokens_on_the_verilated_chip(folder, tmp_path):
