@@ -23,7 +23,7 @@ def _gelu(input: Tensor) -> Tensor:
 def quick_gelu(input: Tensor) -> Tensor:
     """Announces itself to a function mode, as PyTorch's own functions do."""
     if torch.overrides.has_torch_function((input,)):
-        return torch.overrides.handle_torch_function(quick_gelu, (input,), input)  # type: ignore[no-any-return]
+        return torch.overrides.handle_torch_function(quick_gelu, (input,), input)
     return quick_gelu_from(functional.silu, input)
 
 

@@ -163,7 +163,7 @@ class _Rounding(_Pass):
         if self._last and self._last[0] is x:
             return self._last[1]
         whole = x.numel() and x.numel() // x.shape[-1] % (2 * self._samples) == 0
-        if not whole or not (self._last or torch.allclose(*self._halves(x), 1e-3, 1e-4)):
+        if not whole or not (self._last or _alike(self._halves(x))):
             raise InputError(
                 f"cannot calibrate {layer.name}: its input must be finite and have the batch "
                 "as its first axis; convert without calibration"
@@ -178,6 +178,10 @@ class _Rounding(_Pass):
         assert self._emulation.weights
         self._last = x, LayerInputs(exact, emulated, shifts, self._emulation.weights)
         return self._last[1]
+
+
+def _alike(halves: Tensor) -> bool:
+    return torch.allclose(halves[0], halves[1], 1e-3, 1e-4)
 
 
 def _run(model: nn.Module, batch: Tensor, one_pass: _Pass) -> None:

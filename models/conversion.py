@@ -137,7 +137,7 @@ class Conversion:
         )
         token = _running.set(self)
         try:
-            with torch.no_grad(), operators:
+            with torch.no_grad(), torch.autocast("cpu", enabled=False), operators:
                 result = plain(*args, **kwargs)
         finally:
             _running.reset(token)
@@ -218,7 +218,7 @@ def convert(
                 "weights= must hold just the layers to be quantised, in the emulation's format, "
                 "and takes the place of calibration="
             )
-    with torch.no_grad():
+    with torch.no_grad(), torch.autocast("cpu", enabled=False):
         conversion._untie()
         conversion._quantise_weights(batch, weights or {}, progress)
     conversion._install()

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,8 +55,9 @@ class _Record:
         return self.exhausted or (windows is not None and windows <= len(self.losses))
 
     def result(self, windows: int | None, context: int, errors: dict[str, Any]) -> Perplexity:
-        names = map(tuple, (self.layers, self.functions, self.in_float))
-        return Perplexity(tuple(self.losses[:windows]), context, *names, errors=errors)
+        layers, functions, in_float = map(tuple, (self.layers, self.functions, self.in_float))
+        losses = tuple(self.losses[:windows])
+        return Perplexity(losses, context, layers, functions, in_float, errors)
 
 
 #: Gives a window's loss, and notes in the record what was emulated.
@@ -193,7 +194,7 @@ def _functions_used(conversion: "Conversion") -> list[str]:
 
 def _in_float(conversion: "Conversion") -> list[str]:
     emulation, calls = conversion.emulation, conversion.calls
-    head = conversion.model.get_output_embeddings()
+    head = cast("Any", conversion.model).get_output_embeddings()
     parts = {
         "embeddings, norms, biases, residual and gate arithmetic": True,
         "the linear layers' weights": not (emulation.weights or emulation.scheme),

@@ -110,6 +110,8 @@ def test_strided_tensors_give_what_their_copies_do():
     expected = rounded(x, "bfp4") @ rounded(layer.weight, "bfp4").T + layer.bias
     convert(layer, "bfp4")
     torch.testing.assert_close(layer(x), expected)
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(layer(x), expected)
     torch.testing.assert_close(layer(x[:1].expand(3, -1, -1))[2], expected[0])
     expected = plain(x)
     convert(plain, Emulation(nonlinear="bfp10"))
