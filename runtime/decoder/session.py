@@ -1,8 +1,9 @@
 """The host's side of a language model: it looks up embeddings, runs steps and reads logits."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -70,28 +71,40 @@ class Session:
             self._lengths[run.sequence] += run.tokens
         return np.concatenate(logits), usage
 
-    def _run(self, step: Step, tokens: Sequence[int] | NDArray[np.int64]) -> Usage:
+    def _run(self, step: Step, tokens: NDArray[np.int64]) -> Usage:
         spec, program = self._memory.spec, step.program()
         octets = encode(program)
         size = step.end + len(octets) + -len(octets) % WINDOW_ALIGNMENT
         if size > len(self._image):
             self._image.resize(size, refcheck=False)  # a copy would double the memory in use
         place(self._image, step.end, octets)
-        embeddings = self._tensors.embeddings(np.asarray(tokens))
+        embeddings = self._tensors.embeddings(tokens)
         self._floats(step.residual, *embeddings.shape)[:] = embeddings
 
         cost = program_cost(spec, program, self._latency)
         figures = Counter(busy_cycles=cost.cycles, beats_in=cost.beats_in, beats_out=cost.beats_out)
-        counters = getattr(self._backend, "counters", None)
-        before = Counter[str](counters)
-        if counters is not None:
-            report = lambda done: self._progress("cycles", min(done, cost.cycles), cost.cycles)  # noqa: E731
-            vars(self._backend)["progress"] = report
-        run_job(self._backend, Job(self._image, step.end, self._memory.window.writable))
-        if counters is not None:
-            figures = counters - before
+        backend: Any = self._backend
+        job = Job(self._image, step.end, self._memory.window.writable)
+        if hasattr(backend, "counters"):
+            before, backend.progress = backend.counters.copy(), self._reporter(cost.cycles)
+            run_job(backend, job)
+            figures = backend.counters - before
+        else:
+            run_job(backend, job)
         read, written = (figures[name] * spec.bus_bytes for name in ("beats_in", "beats_out"))
         return Usage(0, figures["busy_cycles"], read + written, read)
+
+    def _reporter(self, expected: int) -> Callable[[int], None]:
+        """Turns a run's cycles so far into one report for each percent."""
+        shown = 0
+
+        def report(cycles: int) -> None:
+            nonlocal shown
+            while shown < min(100 * cycles // expected, 100):
+                shown += 1
+                self._progress("percent of the step", shown, 100)
+
+        return report
 
     def _floats(self, rows: Values, count: int, width: int) -> NDArray[np.float32]:
         return np.ndarray((count, width), np.float32, self._image, rows.address, (rows.stride, 4))

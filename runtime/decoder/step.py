@@ -139,26 +139,24 @@ class Step:
         else:  # one head's softmax then overlaps the product that gives the next one's queries
             q = [self._halves(normalised, "q", layer, range(at, at + width)) for at in firsts]
         results = Attention(emit, layer, self._runs).attend(q, k, v)
-        inputs = self._inputs(self._rows, shape.kv_heads * width, halved=shape.kv_heads > 1)
+        self._add_to_residual(self._joined(results, width), "o", layer)
+
+    def _joined(self, results: list[Values], width: int) -> _Inputs:
+        """Attention's results side by side, less the probabilities' gain."""
+        emit, total = self._emit, len(results) * width
+        inputs = self._inputs(self._rows, total, halved=total > width)
         # An instruction encodes whole items, so results that share one are brought together first.
-        is_ragged = width % self._spec.item_values and shape.kv_heads > 1
-        gathered = emit.floats(self._rows, shape.kv_heads * width) if is_ragged else None
+        is_ragged = width % self._spec.item_values and total > width
+        gathered = emit.floats(self._rows, total) if is_ragged else None
         for batch in self._ranked(inputs):
-            for head in emit.each(range(shape.kv_heads)):
-                column = head * width
-                target = (
-                    gathered.at(batch.start, column)
-                    if gathered
-                    else inputs.blocks(batch, None, column)
-                )
-                x, scale = results[head].at(batch.start), 1 / PROBABILITY_GAIN
-                emit.operate(Operation.MULTIPLY, (len(batch), width), x, None, target, scale)
-            if gathered:
-                size = (len(batch), shape.kv_heads * width)
-                emit.operate(
-                    Operation.ADD, size, gathered.at(batch.start), None, inputs.blocks(batch)
-                )
-        self._add_to_residual(inputs, "o", layer)
+            rows, joined = len(batch), gathered and gathered.at(batch.start)
+            for head in emit.each(range(len(results))):
+                x, column = results[head].at(batch.start), head * width
+                part = joined.at(0, column) if joined else inputs.blocks(batch, None, column)
+                emit.operate(Operation.MULTIPLY, (rows, width), x, None, part, 1 / PROBABILITY_GAIN)
+            if joined:
+                emit.operate(Operation.ADD, (rows, total), joined, None, inputs.blocks(batch))
+        return inputs
 
     def _feed_forward(self, layer: int) -> None:
         """A lone batch goes in two sections, so that one's function overlaps a product."""
@@ -201,7 +199,8 @@ class Step:
     def _normalised(self, norm: str, layer: int) -> _Inputs:
         inputs = self._inputs(self._rows, self._shape.hidden)
         for batch in self._ranked(inputs):
-            self._emit.rank *= norm != "attention"
+            if norm == "attention":
+                self._emit.rank = 0  # all else in the layer waits for it
             self._normalise(
                 norm, layer, len(batch), self.residual.at(batch.start), inputs.blocks(batch)
             )

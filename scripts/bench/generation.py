@@ -18,7 +18,7 @@ from blockspike.runtime.decoder.memory_map import MemoryMap
 from blockspike.scripts.bench.accuracy import CONTEXT, WINDOWS, options
 from blockspike.scripts.bench.record import BenchInputs, Row, Table, peak_megabytes
 
-#: Each with whether it is calibrated. The last was chosen on the validation split.
+#: Each with whether it is calibrated. The last has the finest scales that 6.25 bits allow.
 _RUNS = ((Emulation("bbfp4_2"), False), (Emulation("bfp5_s3", rotate=True), True))
 _FEW = 8
 

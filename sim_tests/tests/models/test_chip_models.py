@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from blockspike import AcceleratorSpec, GoldenBackend, InputError
+from blockspike.golden.nonlinear.functions import Function
 from blockspike.models.chip import ChipModel
 from blockspike.models.chip_checkpoint import Checkpoint, emulation_of
 from blockspike.models.conversion import convert
@@ -150,6 +151,17 @@ def test_the_cost_from_shapes_is_that_of_the_programs_that_run(saved):
         cost.offchip_bits,
         cost.macs,
     )
+
+
+def test_a_users_own_function_serves_as_the_activation(saved, tmp_path):
+    network = transformers.AutoModelForCausalLM.from_pretrained(
+        saved["llama"][1], hidden_act="tanh"
+    )
+    network.save_pretrained(tmp_path)
+    tanh = Function("tanh", np.tanh, active=(-4, 4), below=-1, above=1)
+    spec = AcceleratorSpec(format="bfp12", custom=(tanh,))
+    logits, _ = start(spec, Checkpoint(tmp_path, spec), 9).feed({0: TOKENS[:9]})
+    assert error(logits, float_logits(network, TOKENS[:9])[-1:]) < 0.02
 
 
 @pytest.mark.parametrize(
