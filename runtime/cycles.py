@@ -9,7 +9,7 @@ from blockspike.golden.accelerator.layout import layout_of, whole
 from blockspike.golden.accelerator.spec import AcceleratorSpec
 from blockspike.runtime.chains import ChainPlan, LayerShape
 from blockspike.runtime.overlap import overlapped_cycles
-from blockspike.runtime.timing import timing
+from blockspike.runtime.timing import shape_of, shape_timing
 from blockspike.support.errors import InputError
 
 #: Cycles from a read's address to its first data, and from a write's last data to its response.
@@ -76,15 +76,16 @@ def program_cost(
     """For a linked program. Its `macs` is 0, since only the caller knows what is padding."""
     check_latency(latency)
     layout, counts = layout_of(spec), Counter[str]()
-    timings = {
-        index: timing(layout, record, latency)
+    shapes = {
+        index: shape_of(layout, record)
         for index, record in enumerate(program)
         if isinstance(record, Product | RowOperation)
     }
-    for found in timings.values():
-        counts.update(found.counts)
+    for shape, times in Counter(shapes.values()).items():
+        for name, count in shape_timing(shape, latency).counts.items():
+            counts[name] += times * count
     counts["beats_in"] += 2 * whole(RECORD_BYTES, spec.bus_bytes)  # each engine reads the header
-    return cost_of(spec, overlapped_cycles(spec, program, timings, latency), counts)
+    return cost_of(spec, overlapped_cycles(spec, program, shapes, latency), counts)
 
 
 def cost_of(spec: AcceleratorSpec, cycles: float, counts: Counter[str]) -> Cost:

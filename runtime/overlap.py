@@ -2,74 +2,69 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from blockspike.golden.accelerator.instructions import RECORD_BYTES, Product, Record, RowOperation
 from blockspike.golden.accelerator.layout import whole
 from blockspike.golden.accelerator.spec import AcceleratorSpec
 from blockspike.golden.vector.spec import Operation
-from blockspike.runtime.timing import Timing
+from blockspike.runtime.timing import Shape, Timing, shape_timing
 
 # Cycles beside the memory's: to fetch and check a record, to bring an instruction's first
 # operand, and from a write to the start of what waited for it or to the end of the run.
 _FETCH, _FIRST_OPERAND, _RELEASE, _FINISH = 9, 9, 6, 5
+#: Shares of a channel are rounded to this, so that instructions have timings in common.
+_GRAIN = 1 / 32
 
 
 class _Engine:
-    """Its latest instruction, and how much of that one's feeding is `left`."""
+    """Its latest instruction: when it was `taken` and will `start`, and how much is `left`."""
 
     def __init__(self, first: int, taken: float) -> None:
         self.next, self.index, self.taken = first, 0, taken
         self.start, self.left = math.inf, 0.0
+        #: When the front and the core were done with the one before.
         self.fed = self.core_free = 0.0
-        self.reads = self.writes = self.writing = 0.0
 
 
 def overlapped_cycles(
-    spec: AcceleratorSpec, program: Sequence[Record], timings: Mapping[int, Timing], latency: int
+    spec: AcceleratorSpec, program: Sequence[Record], shapes: Mapping[int, Shape], latency: int
 ) -> float:
+    """From the start of a run to its end. `shapes` has each instruction's, by index."""
     fetch = latency + whole(RECORD_BYTES, spec.bus_bytes) + _FETCH
-    header, finished = program[0], {0: fetch - 3.0}
+    header, finished, now = program[0], {0: fetch - 3.0}, 0.0
     engines = [_Engine(header.after_matrix, fetch - 2.0), _Engine(header.after_vector, fetch)]
-    windows = [spec.buffers[f"{name}_buffer"].words for name in ("weight", "x")]
-    now = 0.0
+    alone = {index: shape_timing(shape, latency) for index, shape in shapes.items()}
 
     def plan(engine: _Engine) -> None:
-        """Fix the next instruction's start, if all that it waits for has a known end."""
-        record = program[engine.next]
-        waits = [
-            finished.get(index) for index in (record.after_matrix, record.after_vector) if index
-        ]
-        if None in waits:
-            return
-        offered = max([engine.taken + fetch, *(end + _RELEASE for end in waits if end)])
-        found = timings[engine.next]
-        behind = (
-            engine.core_free - found.head + _handover(spec, program[engine.index], record, found)
-        )
-        engine.start = max(offered + latency + _FIRST_OPERAND, engine.fed, behind)
-        engine.taken = max(offered, engine.fed)
-        engine.index, engine.next, engine.left = engine.next, record.next, found.fed
-        engine.reads = found.counts["beats_in"] / found.fed
-        engine.writes, engine.writing = (
-            n / found.busy for n in (found.counts["beats_out"], found.writing)
-        )
+        """Fix the next instruction's start, once all that it waits for has a known end."""
+        record, found = program[engine.next], alone[engine.next]
+        if record.after_matrix in finished and record.after_vector in finished:
+            released = max(finished[record.after_matrix], finished[record.after_vector]) + _RELEASE
+            offered = max(engine.taken + fetch, released)
+            idle = _handover(spec, program[engine.index], record, found)
+            behind = engine.core_free + idle - found.head
+            engine.start = max(offered + latency + _FIRST_OPERAND, engine.fed, behind)
+            engine.taken = max(offered, engine.fed)
+            engine.index, engine.next, engine.left = engine.next, record.next, found.fed
 
     while True:
         for engine in engines:
             if engine.next and engine.start == math.inf:
                 plan(engine)
-        running = [engine.start <= now for engine in engines]
-        speeds = _shared_speeds(engines, windows) if all(running) else (1.0, 1.0)
+        speeds = [float(engine.start <= now) for engine in engines]
+        if all(speeds):
+            speeds = [*_shared_speeds(*(shapes[engine.index] for engine in engines), latency)]
         events = [
-            now + engine.left / speed if runs else engine.start
-            for engine, runs, speed in zip(engines, running, speeds, strict=True)
+            now + engine.left / speed if speed else engine.start
+            for engine, speed in zip(engines, speeds, strict=True)
         ]
         if (event := min(events)) == math.inf:
             return max(finished.values()) + _FINISH
-        for engine, runs, speed, own in zip(engines, running, speeds, events, strict=True):
-            engine.left -= (event - now) * speed * runs
-            if runs and own == event:
-                found = timings[engine.index]
+        for engine, speed, own in zip(engines, speeds, events, strict=True):
+            engine.left -= (event - now) * speed
+            if speed and own == event:
+                found = alone[engine.index]
                 engine.start, engine.fed = math.inf, event
                 engine.core_free = event + found.busy - found.fed
                 finished[engine.index] = engine.core_free + found.tail + latency
@@ -81,27 +76,38 @@ def _handover(spec: AcceleratorSpec, before: Record, record: Record, found: Timi
     if isinstance(before, Product) and isinstance(record, Product):
         # New inputs go in just behind the last reading of the old, and only then comes a tile.
         still_to_read = max(before.rows * before.depth - record.rows, 0)
-        return max(found.head - found.loaded - still_to_read, 0)
+        return max(found.head - record.rows - still_to_read, 0)
     if isinstance(before, RowOperation) and isinstance(record, RowOperation):
-        return (before.operation != record.operation) * spec.vector.cycles_through(
-            Operation(before.operation)
-        )
+        changes = before.operation != record.operation
+        return changes * spec.vector.cycles_through(Operation(before.operation))
     return 0
 
 
-def _shared_speeds(engines: Sequence[_Engine], windows: Sequence[int]) -> tuple[float, float]:
+@lru_cache(maxsize=1 << 14)
+def _shared_speeds(matrix: Shape, vector: Shape, latency: int) -> tuple[float, float]:
     """Each engine's speed beside the other, as a share of its speed alone.
 
-    A full read channel is divided as the engines' reads in flight are. Every beat that the vector
-    engine writes while the matrix engine is storing holds the array for a cycle.
+    The matrix engine has what the vector engine leaves of each channel. The vector engine's reads
+    queue behind the matrix engine's, which lengthens their latency.
     """
-    matrix, vector = engines
-    fair = windows[1] / sum(windows)
-    vector_speed = min(max(1 - matrix.reads, fair) / vector.reads, 1)
-    vector_speed = min(vector_speed, max(1 - matrix.writes, 0.5) / vector.writes)
-    stolen = vector.writes * vector_speed
-    matrix_speed = min(
-        1 / (1 + matrix.writing * stolen / (1 - stolen + 1e-9)),
-        (1 - vector.reads * vector_speed) / matrix.reads,
-    )
-    return max(matrix_speed, 1e-3), vector_speed
+    spec = matrix.layout.spec
+    product, rows = shape_timing(matrix, latency), shape_timing(vector, latency)
+    windows = spec.buffers["weight_buffer"].words, spec.buffers["x_buffer"].words
+    streams = 1 + (2 * rows.counts["y_buffer writes"] > rows.counts["x_buffer writes"])
+    full_queue = max(windows[0] + streams * windows[1] - latency, 0)
+    beside, slowed = product, rows
+    for _ in range(2):
+        reading, writing = (
+            1 - _rounded(min(slowed.counts[name] / slowed.fed, 0.75))
+            for name in ("beats_in", "beats_out")
+        )
+        beside = shape_timing(matrix, latency, reading, writing)
+        crowding = min(beside.counts["beats_in"] / beside.fed / reading, 1)
+        waiting = 4 * round(full_queue * crowding / 4)
+        storing = _rounded(beside.counts["beats_out"] / beside.busy)
+        slowed = shape_timing(vector, latency + waiting, 1, max(1 - storing, 0.5))
+    return product.busy / beside.busy, rows.fed / slowed.fed
+
+
+def _rounded(share: float) -> float:
+    return round(share / _GRAIN) * _GRAIN

@@ -41,6 +41,11 @@ class Buffer(NamedTuple):
     def depth(self) -> int:
         return -(-self.words // self.banks)
 
+    @property
+    def burst(self) -> int:
+        """Beats fetched at once. A lone bank cannot be read while they arrive, so it takes few."""
+        return BURST_BEATS if self.banks > 1 else 4
+
 
 @dataclass(frozen=True, kw_only=True)
 class AcceleratorSpec(ArraySpec):
@@ -204,7 +209,8 @@ class AcceleratorSpec(ArraySpec):
     @property
     def kept_bytes(self) -> int:
         """The longest y that is read only once, if its stride is 0. Its last burst needs room."""
-        return (self.buffers["y_buffer"].words - BURST_BEATS - 1) * self.bus_bytes
+        buffer = self.buffers["y_buffer"]
+        return (buffer.words - buffer.burst - 1) * self.bus_bytes
 
     def parameters(self) -> dict[str, Any]:
         custom = self.nonlinear.parameters().get("custom")

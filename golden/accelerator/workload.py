@@ -10,7 +10,8 @@ from blockspike.golden.tensor import quantize
 from blockspike.golden.vector.spec import Operation
 from blockspike.golden.workload import TOKENS, Operands, ProgramWorkload
 
-_DEPTH, _GROUPS = 512, 6
+#: Long enough that waiting for the first operands is a small part of the run.
+_DEPTH, _GROUPS = 512, 20
 #: How long the vector engine works, as a share of the product's cycles.
 _VECTOR_SHARE = 2 / 3
 

@@ -7,7 +7,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from blockspike.golden.accelerator.spec import Buffer
-from blockspike.hdl.accelerator.parts import moves, update
+from blockspike.hdl.accelerator.parts import update
 from blockspike.hdl.arith.bits import choose, named
 from blockspike.hdl.ram import SinglePortRam
 from blockspike.hdl.streams import beats, register
@@ -58,7 +58,7 @@ class BeatBuffer(wiring.Component):
     """First in, first out. The sender must keep within its capacity, which is a power of two, by
     counting the places that it `frees`.
 
-    Two banks pass a beat every cycle. One bank passes half as many, and lets reads go first.
+    It always takes a beat. Two banks pass one every cycle, and one bank half as many.
     """
 
     def __init__(self, buffer: Buffer) -> None:
@@ -83,13 +83,10 @@ class BeatBuffer(wiring.Component):
         head, tail = (Signal(range(2 * buffer.words), name=name) for name in ("head", "tail"))
         holding = named(m, "holding", head != tail)
         free = named(m, "free", self.o.ready | ~self.o.valid)
-        if buffer.banks == 1:
-            m.d.comb += [banks.read.eq(holding & free), self.i.ready.eq(~banks.read)]
-        else:
-            yields = self.i.valid & banks.clash
-            m.d.comb += [banks.read.eq(holding & free & ~yields), self.i.ready.eq(1)]
         m.d.comb += [
-            banks.write.eq(moves(m, "stores", self.i)),
+            self.i.ready.eq(1),
+            banks.write.eq(self.i.valid),
+            banks.read.eq(holding & free & ~(banks.write & banks.clash)),
             banks.write_address.eq(tail),
             banks.write_data.eq(self.i.payload),
             banks.read_address.eq(head),

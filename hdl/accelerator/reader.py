@@ -10,7 +10,7 @@ from amaranth.lib.wiring import In, Out
 
 from blockspike.golden.accelerator.instructions import INDEX_BITS, Fault
 from blockspike.golden.accelerator.layout import whole
-from blockspike.golden.accelerator.spec import BURST_BEATS, Buffer
+from blockspike.golden.accelerator.spec import Buffer
 from blockspike.hdl.accelerator.banks import BeatBuffer
 from blockspike.hdl.accelerator.parts import (
     FAULT,
@@ -53,7 +53,7 @@ class Prefetcher(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m, run, request = Module(), self.runs.payload, self.link.request
-        low, short = log2(self.buffer.width // 8), log2(BURST_BEATS)
+        low, short = log2(self.buffer.width // 8), log2(self.buffer.burst)
         m.submodules.buffer = buffer = BeatBuffer(self.buffer)
         wiring.connect(m, buffer.o, wiring.flipped(self.o))
 
@@ -63,19 +63,21 @@ class Prefetcher(wiring.Component):
         beat = state("beat", OFFSET_BITS - low)
         last = register(m, (run.address + run.size - 1)[low:OFFSET_BITS], loads, "last_beat")
         ends = named(m, "ends", beat[short:] == last[short:])
-        final = named(m, "final", Mux(ends, last[:short], BURST_BEATS - 1))
+        final = named(m, "final", Mux(ends, last[:short], self.buffer.burst - 1))
         update(m, beat, (loads, run.address[low:]), (asks, Cat(Const(0, short), beat[short:] + 1)))
         update(m, active, (loads, 1), (asks & ends, 0))
         # A burst is charged a cycle late, which the test for room allows for.
-        charge = Signal(range(BURST_BEATS + 1))
+        charge = Signal(range(self.buffer.burst + 1))
         m.d.sync += [
             charge.eq(Mux(asks, (final - beat[:short])[:short] + 1, 0)),
             room.eq(room - charge + buffer.frees),
         ]
         index = register(m, run.index, loads, "index")
         m.d.comb += [
-            request.valid.eq(active & (room >= charge + BURST_BEATS)),
-            *assign(request.payload, beat=beat, final=final, index=index),
+            request.valid.eq(
+                active & (room >= charge + self.buffer.burst) & self._rested(m, charge)
+            ),
+            *assign(request.payload, beat=beat, final=Cat(final, beat[short:]), index=index),
             self.runs.ready.eq((~active | asks & ends) & self._note_replays(m, buffer, loads)),
         ]
 
@@ -89,6 +91,14 @@ class Prefetcher(wiring.Component):
             self.failed.eq(poisoned & buffer.empty),
         ]
         return m
+
+    def _rested(self, m: Module, charge: Value) -> Value:
+        """A lone bank is filled in every other cycle at most, so that it can be read meanwhile."""
+        if self.buffer.banks > 1:
+            return Const(1)
+        owed = Signal(range(2 * self.buffer.burst))
+        update(m, owed, (charge.any(), 2 * charge - 2), (owed.any(), owed - 1))
+        return ~charge.any() & ~owed.any()
 
     def _note_replays(self, m: Module, buffer: BeatBuffer, loads: Value) -> Value:
         """Tell the buffer where each repeated run will lie. Returns whether one more may come."""
