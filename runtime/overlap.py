@@ -23,15 +23,16 @@ class _Engine:
     def __init__(self, first: int, taken: float) -> None:
         self.next, self.index, self.taken = first, 0, taken
         self.start, self.left = math.inf, 0.0
-        #: When the front and the core were done with the one before.
-        self.fed = self.core_free = 0.0
+        #: When the front, the core and the buffers were done with the one before.
+        self.fed = self.core_free = self.buffers_free = 0.0
 
 
 def overlapped_cycles(
     spec: AcceleratorSpec, program: Sequence[Record], shapes: Mapping[int, Shape], latency: int
 ) -> float:
     """From the start of a run to its end. `shapes` has each instruction's, by index."""
-    fetch = latency + whole(RECORD_BYTES, spec.bus_bytes) + _FETCH
+    record_beats = whole(RECORD_BYTES, spec.bus_bytes)
+    fetch, windows = latency + record_beats + _FETCH, _windows(spec)
     header, finished, now = program[0], {0: fetch - 3.0}, 0.0
     engines = [_Engine(header.after_matrix, fetch - 2.0), _Engine(header.after_vector, fetch)]
     alone = {index: shape_timing(shape, latency) for index, shape in shapes.items()}
@@ -44,8 +45,13 @@ def overlapped_cycles(
             offered = max(engine.taken + fetch, released)
             idle = _handover(spec, program[engine.index], record, found)
             behind = engine.core_free + idle - found.head
-            engine.start = max(offered + latency + _FIRST_OPERAND, engine.fed, behind)
-            engine.taken = max(offered, engine.fed)
+            engine.start = max(
+                offered + latency + _FIRST_OPERAND, engine.fed, behind, engine.buffers_free
+            )
+            engine.buffers_free = engine.start + found.buffered
+            # The next record is asked for behind the first of this one's operands.
+            queued = min(found.counts["beats_in"] - record_beats, windows[engine is engines[1]])
+            engine.taken = max(offered + max(queued - 4, 0), engine.fed)
             engine.index, engine.next, engine.left = engine.next, record.next, found.fed
 
     while True:
@@ -90,9 +96,8 @@ def _shared_speeds(matrix: Shape, vector: Shape, latency: int) -> tuple[float, f
     The matrix engine has what the vector engine leaves of each channel. The vector engine's reads
     queue behind the matrix engine's, which lengthens their latency.
     """
-    spec = matrix.layout.spec
     product, rows = shape_timing(matrix, latency), shape_timing(vector, latency)
-    windows = spec.buffers["weight_buffer"].words, spec.buffers["x_buffer"].words
+    windows = _windows(matrix.layout.spec)
     streams = 1 + (2 * rows.counts["y_buffer writes"] > rows.counts["x_buffer writes"])
     full_queue = max(windows[0] + streams * windows[1] - latency, 0)
     beside, slowed = product, rows
@@ -107,6 +112,11 @@ def _shared_speeds(matrix: Shape, vector: Shape, latency: int) -> tuple[float, f
         storing = _rounded(beside.counts["beats_out"] / beside.busy)
         slowed = shape_timing(vector, latency + waiting, 1, max(1 - storing, 0.5))
     return product.busy / beside.busy, rows.fed / slowed.fed
+
+
+def _windows(spec: AcceleratorSpec) -> tuple[int, int]:
+    """The beats that each engine may have in flight for one operand."""
+    return spec.buffers["weight_buffer"].words, spec.buffers["x_buffer"].words
 
 
 def _rounded(share: float) -> float:

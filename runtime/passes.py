@@ -5,7 +5,7 @@ from collections.abc import Callable
 from blockspike.golden.accelerator.accesses import Access, group_width, sum_bytes
 from blockspike.golden.accelerator.instructions import Product, Start, Weights
 from blockspike.golden.accelerator.layout import Layout, whole
-from blockspike.runtime.transfers import ROUND_TRIP, beats, piecewise_beats, supply_time
+from blockspike.runtime.transfers import ROUND_TRIP, beats, piecewise_beats, supply_times
 
 #: A loop repeats itself after this many rounds.
 _SETTLED = 4
@@ -39,19 +39,21 @@ class Passes:
         self._early_writes = piecewise_beats(
             result._replace(size=(self.groups - 1) * piece), piece, bus
         )
+        self._waited = 0.0
         self._beat_time = 1 / reading
         self._lead = max(buffer.words / reading - latency - ROUND_TRIP, 0)
 
         self._delivered = self.fed = self._tile_free = self.array = self.stored = 0.0
-        #: When the first inputs are in the buffer, and when the array begins.
-        self.loaded = self.head = 0.0
+        #: When the array begins.
+        self.head = 0.0
         self._settle(self.groups - 1, self._group)
         self._group(self.groups - 1)
         runs = 2 * product.depth + self.groups * start.outer
         runs += (self.groups - 1) * (
             product.depth if product.weights_kind else 1 + bool(start.outer)
         )
-        self._shift(max(supply_time(buffer, self.read, runs, latency) - self.fed, 0))
+        least, self.buffered = supply_times(buffer, self.read, runs, latency)
+        self._shift(max(least - self.fed, 0))
 
     def _shift(self, gap: float) -> None:
         self._delivered += gap
@@ -86,16 +88,18 @@ class Passes:
         spec, p, is_final = self.spec, self.product, depth == self.product.depth - 1
         if not group:
             self._take(self._inputs / p.depth, p.rows)
-            self.loaded = self.loaded or self.fed
         tiles = p.depth * (self.groups - 1 if group else 1)
         self._take(self._weights[group > 0] / tiles, self._step, self._tile_free)
         begin = max(self.fed, self.array)
         self.head = self.head or begin
-        self._tile_free = max(self.fed + 1, self.array + 2)
+        self._tile_free = max(self.fed + 1, self.array + 2 - self._waited)
         if spec.tile_cycles > 1:  # a systolic array copies the tile in behind its first row
             self._tile_free = begin + spec.tile_cycles + 2
-        # A row's next sum cannot begin until this one is back in the buffer.
-        length: float = max(p.rows, spec.tile_cycles, (2 * spec.chain + 2) * (not is_final))
+        # A row's next sum cannot begin until this one is back in the buffer. It waits behind
+        # the array, which goes on to the next tile.
+        length: float = max(p.rows, spec.tile_cycles)
+        self._waited = max((2 * spec.chain + 2) * (not is_final) - length, 0)
+        length += self._waited
         if self._start_rows and not depth:
             at_adders = begin + spec.array_latency + 4
             self._take(self._starts / self.groups, self._start_rows, at_adders - 1)

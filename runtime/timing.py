@@ -22,7 +22,7 @@ from blockspike.golden.accelerator.layout import Layout, whole
 from blockspike.golden.nonlinear.functions import SOFTMAX
 from blockspike.golden.vector.spec import REDUCTIONS, Operation
 from blockspike.runtime.passes import Passes
-from blockspike.runtime.transfers import beats, piecewise_beats, supply_time
+from blockspike.runtime.transfers import beats, piecewise_beats, supply_times
 
 _FIELDS = {
     Product: ("weights_kind", "start_kind", "result_kind", "rows", "depth", "width"),
@@ -50,8 +50,8 @@ class Timing(NamedTuple):
     #: Further cycles until its last result is on the bus.
     tail: float
     counts: Counter[str]
-    #: When a product's first inputs are in the buffer.
-    loaded: float = 0
+    #: How long its operands keep their buffers from the next instruction's.
+    buffered: float
 
 
 class Shape(NamedTuple):
@@ -103,7 +103,7 @@ def _of_product(passes: Passes) -> Timing:
         **{f"output_buffer {kind}": partial for kind in ("reads", "writes")},
     }
     tail = max(passes.stored - passes.array, 0) + spec.array_latency + 2 * spec.chain + 7
-    return Timing(passes.head, passes.fed, passes.array, tail, Counter(counts), passes.loaded)
+    return Timing(passes.head, passes.fed, passes.array, tail, Counter(counts), passes.buffered)
 
 
 def _of_row_operation(
@@ -130,14 +130,14 @@ def _of_row_operation(
 
     read = {name: beats(touched[name], bus) for name in ("x", "y") if name in touched}
     read["x"] *= passes
-    fetched = dict(read)
+    fetched, buffered = dict(read), 0.0
     if "y" in read and not r.y_stride and touched["y"].size <= spec.kept_bytes:
         fetched["y"] //= r.rows
     for name, count in read.items():
         buffer, runs = spec.buffers[f"{name}_buffer"], r.rows * (passes if name == "x" else 1)
         pace = max(runs * row / count, 2 / buffer.banks)
-        supply = supply_time(buffer, count, runs, latency * (count == fetched[name]), pace)
-        core = max(core, supply)
+        least, held = supply_times(buffer, count, runs, latency * (count == fetched[name]), pace)
+        core, buffered = max(core, least), max(buffered, held)
     core = max(core, sum(fetched.values()), written / writing)
     counts = {
         "vector_cycles": passes * r.rows * row,
@@ -147,4 +147,4 @@ def _of_row_operation(
         **{f"{name}_buffer reads": count for name, count in read.items()},
         **{f"{name}_buffer writes": count for name, count in fetched.items()},
     }
-    return Timing(head, core + 1, head + core, tail, Counter(counts))
+    return Timing(head, core + 1, head + core, tail, Counter(counts), buffered)

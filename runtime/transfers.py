@@ -39,8 +39,14 @@ def piecewise_beats(rows: Access, piece: int, bus: int) -> int:
     return beats(pieces, bus) + beats(ends, bus)
 
 
-def supply_time(buffer: Buffer, count: int, runs: int, latency: int, pace: float = 1) -> float:
-    """The least time for beats that are used every `pace` cycles: a bufferful a round trip."""
+def supply_times(
+    buffer: Buffer, count: int, runs: int, latency: int, pace: float = 1
+) -> tuple[float, float]:
+    """A buffer is filled once a round trip. For beats that are used every `pace` cycles: the least
+    time that they take, and for how long they keep the buffer from the next instruction's.
+    """
     burst = count / runs / (1 + (count / runs - 1) / buffer.burst)
-    trips, rest = divmod(count - 1, buffer.words - buffer.burst + burst)
-    return max(count * pace, trips * (latency + ROUND_TRIP + burst * pace) + rest * pace)
+    in_flight = buffer.words - min(buffer.burst - burst, (buffer.burst - 1) / 2)
+    trip = latency + ROUND_TRIP + burst * pace
+    trips, rest = divmod(count - 1, in_flight)
+    return max(count * pace, trips * trip + rest * pace), count / in_flight * trip

@@ -44,7 +44,7 @@ class Buffer(NamedTuple):
     @property
     def burst(self) -> int:
         """Beats fetched at once. A lone bank cannot be read while they arrive, so it takes few."""
-        return BURST_BEATS if self.banks > 1 else 4
+        return min(BURST_BEATS, self.words // 8) if self.banks > 1 else 4
 
 
 @dataclass(frozen=True, kw_only=True)
