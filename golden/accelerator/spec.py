@@ -75,7 +75,12 @@ class AcceleratorSpec(ArraySpec):
     output_words: int = option(128, "Output buffer, in rows of partial sums.", limits=(2, 1 << 15))
     function: str = option("all", "Nonlinear functions: softmax, sigmoid, silu, gelu, or all.")
     nonlinear_format: str = option("bbfp10_5", "Block format inside the nonlinear unit.")
-    lanes: int = option(4, "Values a cycle in the nonlinear and vector units.", choices=LANES)
+    lanes: int = option(
+        None,
+        "Values a cycle in the nonlinear and vector units [default: 4].",
+        kind=int,
+        choices=LANES,
+    )
     tables: str = option("rom", "Nonlinear tables on chip or in memory.", choices=("rom", "loaded"))
     max_row: int = option(2048, "Values in the longest softmax row.", limits=(1, 1 << 17))
     #: A user's own elementwise functions, which `function` may name and "all" includes.
@@ -93,6 +98,7 @@ class AcceleratorSpec(ArraySpec):
             )
         if self.input_items < 2:
             raise InputError(f"--input-blocks must be at least {2 * self.chain}, twice --chain")
+        self.settle("lanes", self.lanes or VectorSpec.lanes)
         if self.lanes > self.rows:
             raise InputError(f"--lanes must be at most a block's {self.rows} values")
         self.settle("custom", self.nonlinear.custom)

@@ -1,58 +1,118 @@
-"""The accelerator's use of its array, its cycle model's error and the area of its parts."""
+"""The whole chip on SmolLM2-135M: its area, clock, sustained rate, traffic and energy."""
 
 from collections.abc import Iterator
+from typing import Any
 
-import numpy as np
-
+from blockspike.explore.costs import Flow, cost_unit
 from blockspike.golden.accelerator.spec import AcceleratorSpec
+from blockspike.golden.accelerator.workload import WORKLOAD
+from blockspike.golden.workload import synthetic_operands
 from blockspike.hdl.accelerator.units import ACCELERATOR
-from blockspike.hdl.emit import emit
-from blockspike.runtime.cycles import chain_cost
-from blockspike.runtime.driver import Driver, Layer
-from blockspike.runtime.tiling import LayerShape
-from blockspike.scripts.bench.record import BenchInputs, Row
-from blockspike.sim_tests.harness.accelerator import RtlBackend
-from blockspike.synth.area import synthesize
+from blockspike.models.chip_shapes import model_shape
+from blockspike.runtime.decoder.cost import model_cost
+from blockspike.runtime.decoder.shape import ModelShape
+from blockspike.scripts.bench import peers
+from blockspike.scripts.bench.record import BenchInputs, Row, Table
 from blockspike.synth.library import load_library
 
-_JOBS = [
-    (128, [LayerShape(576, 1536)]),
-    (1, [LayerShape(576, 1536)]),
-    (7, [LayerShape(1000, 37, bias=True)]),
-    (50, [LayerShape(64, 50, function="softmax", visible=1), LayerShape(50, 64)]),
-    (20, [LayerShape(300, 700, function="gelu"), LayerShape(700, 300, bias=True)]),
-    (40, [LayerShape(9000, 20)]),
-]
+_CHIPS: dict[str, dict[str, Any]] = {
+    "`bbfp4_2`": {},
+    "`mxfp4`": {"format": "mxfp4"},
+    "`bfp5_s2 --rotate`": {"format": "bfp5_s2", "rotate": True},
+    "`mxint8`": {"format": "mxint8"},
+}
+_PARTS = {
+    "Array": ("array",),
+    "Input buffer, weight buffer and tile register": ("matrix_feed",),
+    "FP encoders, FP adders and output buffer": ("accumulators",),
+    "Drain": ("drain",),
+    "Vector operands and their buffers": ("x_reader", "y_reader", "function_feed", "vector_feed"),
+    "Nonlinear unit, with the max unit": ("nonlinear",),
+    "Vector unit": ("vector",),
+    "Input and output encoder": ("store",),
+    "AXI4 master": ("read_port", "write_port"),
+}
+_REST = "Control, registers and instruction fetch"
 
 
-def rows(inputs: BenchInputs) -> Iterator[Row]:
-    spec, rng = AcceleratorSpec(), np.random.default_rng(0)
-    for count, shapes in _JOBS:
-        layers = [
-            Layer(
-                rng.standard_normal((shape.outputs, shape.inputs)) / 16,
-                np.ones(shape.outputs) if shape.bias else None,
-                shape.function,
-                shape.visible,
-            )
-            for shape in shapes
-        ]
-        hardware = RtlBackend(spec)
-        Driver(hardware).chain(rng.standard_normal((count, shapes[0].inputs)), layers)
-        cycles, cost = hardware.counters["busy_cycles"], chain_cost(spec, count, shapes)
-        widths = " to ".join(str(n) for n in (shapes[0].inputs, *(s.outputs for s in shapes)))
-        name = f"accelerator, {count} rows of {widths}"
-        yield Row(f"{name}: time", cycles, "cycles", "cycle model", cost.cycles)
-        yield Row(
-            f"{name}: useful MAC cycles", 100 * cost.utilisation(spec) * cost.cycles / cycles, "%"
+def rows(inputs: BenchInputs) -> Iterator[Row | Table]:
+    shape, library = model_shape(inputs.model), load_library(inputs.liberty)
+    tokens, chips = (512, _CHIPS) if not inputs.tiny else (8, {"tiny": ACCELERATOR.presets[0]})
+    lines, records = [], []
+    for name, options in chips.items():
+        operands = None if records or inputs.tiny else synthetic_operands()
+        flow, spec = Flow(library, verify=False, operands=operands), AcceleratorSpec(**options)
+        record = cost_unit(ACCELERATOR.name, flow, **options)
+        area, hertz = record["total_um2"] / 1e6, 1e9 / record["period_ns"]
+        prefill = model_cost(spec, shape, tokens)
+        decode = model_cost(spec, shape, 1, past=tokens - 1)
+        record["sustained"] = prefill.macs / prefill.cycles * hertz / 1e9 / area
+        needed = _decode_bits(spec, shape, tokens) / (decode.cycles * spec.bus_bits)
+        records.append(record)
+        lines.append(
+            [
+                *(name, area, record["period_ns"], record["sustained"]),
+                *(100 * prefill.utilisation(spec), tokens * hertz / prefill.cycles),
+                *(prefill.offchip_bits / 8e6 / tokens, hertz / decode.cycles, 100 * needed),
+            ]
         )
-    design, library = emit(ACCELERATOR, spec), load_library(inputs.liberty)
-    whole = synthesize(design.verilog, design.top, library).cost
-    for key, unit in (("area_um2", "um2"), ("delay_ns", "ns"), ("memory_bits", "bits")):
-        yield Row(f"accelerator: {key.split('_')[0]}", whole[key], unit)
-    for part in synthesize(design.verilog, design.top, library, flatten=False).cost["modules"]:
-        if part["depth"] == 1:
-            name = f"accelerator's {part['module'].partition('__')[2]}"
-            yield Row(f"{name}: area", part["area_um2"], "um2")
-            if part["memory_bits"]:
-                yield Row(f"{name}: memory", part["memory_bits"], "bits")
+    prefill_header = ["GMAC/s/mm2", "% of peak", "Prefill tokens/s", "MB a token"]
+    header = ["Format", "mm2", "Period ns", *prefill_header, "Decode tokens/s", "% of the bus"]
+    yield Table("chip-rates", header, lines)
+    yield _parts(records[0])
+    yield _peers(records[0], records[-1])
+    if "energy_pj" in records[0]:
+        yield _energy(records[0])
+
+
+def _decode_bits(spec: AcceleratorSpec, shape: ModelShape, context: int) -> float:
+    """What a step must read: every weight and the whole cache, at the format's own bits."""
+    attention = 2 * shape.layers * shape.head_size * context
+    weights = shape.macs(1, context - 1) - shape.heads * attention
+    return (weights + shape.kv_heads * attention) * spec.weights.bits_per_value
+
+
+def _parts(record: dict[str, Any]) -> Table:
+    owners = {part: name for name, parts in _PARTS.items() for part in parts}
+    lines: list[list[Any]] = []
+    for name in (*_PARTS, _REST, "Whole chip"):
+        parts = [p for p in record["parts"] if name in (owners.get(p["part"], _REST), "Whole chip")]
+        logic, rams, energy = (
+            sum(p.get(key, 0) for p in parts) for key in ("area_um2", "sram_um2", "energy_pj")
+        )
+        lines.append([name, logic / 1e6, rams / 1e6 or None, energy or None])
+    return Table("chip-parts", ["Part", "Logic mm2", "RAM mm2", "pJ a MAC"], lines)
+
+
+def _peers(first: dict[str, Any], last: dict[str, Any]) -> Table:
+    whole = "Sustained. Every RAM, the DMA, the vector units and register overhead"
+    ours = [
+        (f"blockspike, {r['parameters']['format']}", r["sustained"], whole) for r in (first, last)
+    ]
+    others = {
+        peers.NVDLA: "Peak. Array, sequencer and buffer; no DMA or activation functions",
+        peers.ITA: "Peak. Array, softmax and GELU; no activation memory or DMA",
+        peers.GEMMINI_MESH: "Peak. 64 MACs of the mesh alone",
+    }
+    theirs = [(f"{peer.name}, INT8", peer.giga_per_s_mm2, scope) for peer, scope in others.items()]
+    return Table("chip-peers", ["Design", "GMAC/s/mm2", "What it counts"], [*ours, *theirs])
+
+
+def _energy(record: dict[str, Any]) -> Table:
+    causes = {
+        "Clock": "clock",
+        "RAMs": "ram",
+        "Gates": "switching",
+        "Glitches": "glitch",
+        "Wires": "wire",
+    }
+    # A cycle's energy over a MAC's is the MACs in a cycle.
+    busy = (
+        record["power_mw"]
+        * record["period_ns"]
+        / record["energy_pj"]
+        / WORKLOAD.per_cycle(AcceleratorSpec())
+    )
+    figures = [record["energy_pj"], *(record[f"{cause}_pj"] for cause in causes.values())]
+    header = ["pJ a MAC", *causes, "Power mW", "% of peak"]
+    return Table("chip-energy", header, [[*figures, record["power_mw"], 100 * busy]])

@@ -1,7 +1,8 @@
 // The Verilated accelerator with a memory behind its AXI4 master, and a host on its registers.
 //
 // The memory answers in order, a beat a cycle, `latency` cycles after a read's address or a write's
-// last beat. A write lands only with its response, so a program that does not wait for it fails.
+// last beat. A read takes its data at once and a write lands only with its response, so a program
+// that does not wait for a write fails.
 #include <cstdint>
 #include <cstring>
 #include <deque>
@@ -29,7 +30,7 @@ struct Chip {
     std::mt19937_64 random;
     // Reads to answer; writes that await their beats; writes that await their response.
     std::deque<Burst> reads, announced, landing;
-    std::deque<Beat> beats;
+    std::deque<Beat> fetched, beats;
     size_t claimed = 0;
 
     bool lucky() { return !stalls || random() % 100 >= stalls; }
@@ -50,7 +51,8 @@ struct Chip {
         unit.m_axi_rvalid = !reads.empty() && reads.front().due <= cycle && lucky();
         if (!unit.m_axi_rvalid) return;
         Burst &burst = reads.front();
-        if (!violation) memcpy(&unit.m_axi_rdata, memory + burst.address, BUS);
+        memcpy(&unit.m_axi_rdata, fetched.front().data, BUS);
+        fetched.pop_front();
         unit.m_axi_rid = burst.id;
         unit.m_axi_rresp = broken(burst.address) ? SLAVE_ERROR : 0;
         unit.m_axi_rlast = !--burst.beats;
@@ -78,8 +80,13 @@ struct Chip {
     void tick() {
         const bool read = unit.m_axi_rvalid && unit.m_axi_rready;
         const bool answered = unit.m_axi_bvalid && unit.m_axi_bready;
-        if (unit.m_axi_arvalid && unit.m_axi_arready)
+        if (unit.m_axi_arvalid && unit.m_axi_arready) {
             reads.push_back(accept(unit.m_axi_araddr, unit.m_axi_arlen, unit.m_axi_arid));
+            for (unsigned k = 0; k < reads.back().beats; k++) {
+                Beat &beat = fetched.emplace_back();
+                if (!violation) memcpy(beat.data, memory + reads.back().address + k * BUS, BUS);
+            }
+        }
         if (unit.m_axi_awvalid && unit.m_axi_awready)
             announced.push_back(accept(unit.m_axi_awaddr, unit.m_axi_awlen, unit.m_axi_awid));
         if (unit.m_axi_wvalid && unit.m_axi_wready) {

@@ -22,13 +22,13 @@ _MOOD_CYCLES = 40
 class _Window:
     """What the RAM holds. An exception becomes an error response."""
 
-    def __init__(self, base: int) -> None:
-        self.base, self.strays, self.accesses = base, list[int](), 0
+    def __init__(self, base: int, beat: int) -> None:
+        self.base, self.beat, self.strays, self.accesses = base, beat, list[int](), 0
         self.memory, self.broken = bytearray(), (0, 0)
 
-    def _span(self, address: int, length: int, beat: int) -> slice:
+    def _span(self, address: int, length: int) -> slice:
         self.accesses += 1
-        start = address - self.base
+        start, beat = address - self.base, self.beat
         if not 0 <= start <= len(self.memory) - length:
             self.strays.append(start)
             raise IndexError(start)
@@ -37,12 +37,10 @@ class _Window:
         return slice(start, start + length)
 
     async def read(self, address: int, length: int) -> bytes:
-        return bytes(self.memory[self._span(address, length, self.beat)])
+        return bytes(self.memory[self._span(address, length)])
 
     async def write(self, address: int, data: bytes) -> None:
-        self.memory[self._span(address, len(data), self.beat)] = data
-
-    beat = 1
+        self.memory[self._span(address, len(data))] = data
 
 
 def _pauses(rng: random.Random) -> Any:
@@ -72,8 +70,7 @@ async def _latency(dut: Any) -> int:
 async def run_programs(dut: Any) -> None:
     folder = Path(os.environ["BLOCKSPIKE_JOB"])
     plan = marshal.loads((folder / "job").read_bytes())
-    rng, window = random.Random(plan["seed"]), _Window(plan["base"])
-    window.beat = len(dut.m_axi_wstrb)
+    rng, window = random.Random(plan["seed"]), _Window(plan["base"], len(dut.m_axi_wstrb))
     logging.getLogger(f"cocotb.{dut._name}").setLevel(logging.ERROR)
     dut.rst.value = 1
     Clock(dut.clk, 10, "ns").start(start_high=False)
@@ -92,20 +89,25 @@ async def run_programs(dut: Any) -> None:
         for offset, value in case["writes"]:
             await host.write_dword(offset, value)
 
-    ends = []
-    for case in plan["cases"]:
-        if case["interrupted"]:
-            await start(case)
-            await ClockCycles(dut.clk, rng.randint(50, 400))
-            await _reset(dut)
-        await start(case)
+    async def finish() -> dict[str, Any]:
         before = -1
         while not dut.irq.value and before != window.accesses:
             before = window.accesses
             await First(RisingEdge(dut.irq), ClockCycles(dut.clk, _SLICE_CYCLES))
         words = [await host.read_dword(offset) for offset in plan["reads"]]
-        ends.append({"words": words, "memory": bytes(window.memory), "strays": window.strays[:]})
-        if not dut.irq.value:
-            break
-    record = {"ends": ends, "latency": latency.result() if latency.done() else None}
-    (folder / "record").write_bytes(marshal.dumps(record))
+        return {"words": words, "memory": bytes(window.memory), "strays": window.strays[:]}
+
+    ends = []
+    try:
+        for case in plan["cases"]:
+            if case["interrupted"]:
+                await start(case)
+                await ClockCycles(dut.clk, rng.randint(50, 400))
+                await _reset(dut)
+            await start(case)
+            ends.append(await finish())
+            if not dut.irq.value:
+                break
+    finally:  # the RAM ends the test at an undefined bit or a burst that AXI forbids
+        record = {"ends": ends, "latency": latency.result() if ends and latency.done() else None}
+        (folder / "record").write_bytes(marshal.dumps(record))

@@ -2,6 +2,7 @@
 
 import marshal
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from blockspike.hdl.emit import Design
 from blockspike.hdl.unit import Unit
 from blockspike.sim_tests.harness.launch import run_cocotb
 from blockspike.sim_tests.harness.verify import Verdict
-from blockspike.support.errors import VerificationError
+from blockspike.support.errors import ToolError, VerificationError
 from blockspike.support.files import scratch_folder
 
 _BASE = 0xA_FFFF_F000  # the window crosses a multiple of 4 GB
@@ -77,13 +78,21 @@ def verify_programs(
         (folder / "job").write_bytes(marshal.dumps(plan))
         options: dict[str, Any] = {"flags": flags, "waves": waves, "timeout": timeout}
         bench = f"{__package__}.program_bench"
-        run_cocotb(design.verilog, design.top, bench, folder, simulator=simulator, **options)
+        objection = None
+        try:
+            run_cocotb(design.verilog, design.top, bench, folder, simulator=simulator, **options)
+        except ToolError as error:
+            if not (folder / "record").exists():
+                raise
+            objection = error
         record = marshal.loads((folder / "record").read_bytes())
 
     def fail(problem: str) -> VerificationError:
         return VerificationError(f"{design.top} failed {problem}\nseed: {seed}")
 
-    for case, wanted, end in zip(cases, unit.model(spec, cases), record["ends"], strict=True):
+    for case, wanted, end in zip_longest(cases, unit.model(spec, cases), record["ends"]):
+        if end is None:
+            raise fail(f"the program '{case.name}': the bus was undefined or illegal: {objection}")
         status, index, *_ = end["words"]
         outcome = Outcome(Fault(status >> FAULT_SHIFT), index)
         problem = difference(spec, case, wanted, outcome, np.frombuffer(end["memory"], np.uint8))
