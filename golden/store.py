@@ -82,7 +82,7 @@ def load_layer(path: Path, layer: str | None) -> BlockTensor:
         (layer,) = tensors
     elif layer not in tensors and (match := re.fullmatch(r"(.*)\[(\d{1,9})]", layer or "")):
         layer, index = match[1], int(match[2])
-    if layer not in tensors:
+    if layer is None or layer not in tensors:
         some = ", ".join(get_close_matches(layer or "", tensors) or list(tensors)[:3])
         raise InputError(
             f"give --layer with one of the {len(tensors)} names in {path}: {some}, ..."

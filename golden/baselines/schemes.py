@@ -54,7 +54,7 @@ def _olive_rounder(rows: Floats, axis: int | None) -> Rounder:
         if axis is None:
             gains = gains.sum(axis=0)
         steps = levels * OLIVE_RATIOS[gains.argmax(axis=-1)] / grid.normals[-1]
-        options.append((gains.max(axis=-1).sum(), grid, np.float32(steps)[..., None]))
+        options.append((gains.max(axis=-1).sum(), grid, np.asarray(steps, np.float32)[..., None]))
     _, grid, steps = max(options, key=lambda option: option[0])
     return partial(_on_grid, grid, steps)
 

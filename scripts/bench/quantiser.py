@@ -61,7 +61,8 @@ def _torchao_rates(x: Any) -> dict[str, float]:
 def rows(inputs: BenchInputs) -> Iterator[Row | Table]:
     rng, side = np.random.default_rng(0), 64 if inputs.tiny else 4096
     x = rng.standard_normal((side, side), np.float32)
-    peers, table = _torchao_rates(x), []
+    peers = _torchao_rates(x)
+    table: list[list[Any]] = []
     for name, options, nearest in _CASES:
         rate = x.size / _cpu_seconds(partial(_round_trip, x, name, **options)) / 1e6
         label = f"`{name}`" + "".join(f", `{key}={value!r}`" for key, value in options.items())
@@ -77,7 +78,7 @@ def rows(inputs: BenchInputs) -> Iterator[Row | Table]:
 
     a, b = x[: side // 8, : side // 4], x[-side // 4 :, : side // 4]
     blas, sums = _cpu_seconds(partial(np.matmul, a, b.T)), np.zeros((len(a), len(b)), np.float32)
-    products = []
+    products: list[list[Any]] = []
     for name in ("bbfp4_2", "bfp5_s2", "mxfp8_e4m3", "mxfp8_e5m2"):
         operands = (quantize(values, name) for values in (a, b))
         seconds = _cpu_seconds(partial(accumulate_products, sums, *operands))

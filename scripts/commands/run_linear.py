@@ -26,8 +26,9 @@ _block_size = click.option(
 
 
 def _driver(backend: str, settings: dict[str, Any]) -> Driver:
-    # Neither operation needs more than the smallest nonlinear unit, which builds soonest.
-    spec = AcceleratorSpec(**{"columns": 8} | settings, function="sigmoid")
+    # A narrow array and the smallest nonlinear unit build soonest, and change no result.
+    settings.setdefault("columns", 8)
+    spec = AcceleratorSpec(**settings, function="sigmoid")
     if backend == "golden":
         return Driver(GoldenBackend(spec))
     from blockspike.sim_tests.harness.accelerator import RtlBackend
