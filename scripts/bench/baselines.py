@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from blockspike.golden.baselines.schemes import DEFAULT_SHARE, find_scheme
-from blockspike.hdl.baselines.units import UNITS as BASELINE_UNITS
+from blockspike.hdl.catalogue import UNITS
 from blockspike.hdl.emit import emit
-from blockspike.hdl.linear.units import UNITS as LINEAR_UNITS
+from blockspike.models.settings import Emulation
+from blockspike.scripts.bench.accuracy import Scorer
 from blockspike.scripts.bench.record import BenchInputs, Table, figure
 from blockspike.synth.area import synthesize
 from blockspike.synth.library import load_library
 
-_WINDOWS = 16
 #: A 32 x 32 array has a decoder for each two rows and each two columns.
 _DECODERS_PER_PE = 1 / 32
 _LARGER_SHARE = 25
@@ -31,7 +31,7 @@ class _Scheme(NamedTuple):
     parts: dict[str, float]
     #: From BBAL: its PE's area in um2, and its perplexity over FP16's on Llama-7B and OPT-6.7B.
     paper_area: float | None = None
-    paper_perplexity: tuple[float, ...] = ()
+    paper_perplexity: tuple[float | None, float | None] = (None, None)
 
 
 def _oltron(share: int) -> dict[str, float]:
@@ -40,7 +40,7 @@ def _oltron(share: int) -> dict[str, float]:
 
 _SCHEMES = {
     "bbfp4_2": _Scheme({"mac --format bbfp4_2": 1}, 117.11, (5.80 / 5.47, 12.03 / 10.86)),
-    "bbfp3_1": _Scheme({"mac --format bbfp3_1": 1}, 117.11 * 0.32 / 0.49, (5.66 / 5.47,)),
+    "bbfp3_1": _Scheme({"mac --format bbfp3_1": 1}, 117.11 * 0.32 / 0.49, (5.66 / 5.47, None)),
     "olive": _Scheme(
         {"olive_mac": 1, "olive_decoder": _DECODERS_PER_PE}, 156.47, (144.78 / 5.47, 107.15 / 10.86)
     ),
@@ -52,17 +52,14 @@ _SCHEMES = {
 def rows(inputs: BenchInputs) -> Iterator[Table]:
     yield from _hardware(inputs)
     if inputs.text and inputs.calibration_text:
-        yield _accuracy(inputs)
+        yield _accuracy(Scorer(inputs, inputs.model))
 
 
 def _hardware(inputs: BenchInputs) -> Iterator[Table]:
-    library, units = (
-        load_library(inputs.liberty),
-        {u.name: u for u in LINEAR_UNITS + BASELINE_UNITS},
-    )
+    library = load_library(inputs.liberty)
     areas, periods = {}, {}
     for part, (name, settings) in _PARTS.items():
-        design = emit(units[name], units[name].spec(**settings))
+        design = emit(UNITS[name], UNITS[name].spec(**settings))
         cost = synthesize(design.verilog, design.top, library).cost
         areas[part], periods[part] = cost["area_um2"], cost["period_ns"]
     parts = [[f"`{part}`", areas[part], periods[part]] for part in _PARTS]
@@ -85,28 +82,13 @@ def _hardware(inputs: BenchInputs) -> Iterator[Table]:
     yield Table("baseline-throughput", header, table)
 
 
-def _accuracy(inputs: BenchInputs) -> Table:
-    from blockspike.models.perplexity import perplexity
-
-    assert inputs.text
-    size: dict[str, Any] = {"windows": 2, "context": 32} if inputs.tiny else {"windows": _WINDOWS}
+def _accuracy(scorer: Scorer) -> Table:
+    exact = scorer.score()
     table: list[list[Any]] = []
-    for name, scheme in [(None, _Scheme({})), *_SCHEMES.items()]:
-        options: dict[str, Any] = (
-            {"calibrate": inputs.calibration_text} if find_scheme(name) else {}
-        )
-        found = perplexity(inputs.model, inputs.text, name, **options | size)
-        exact = table[0][1] if table else found.perplexity
-        interval = " to ".join(map(figure, found.interval or ()))
-        paper = (*scheme.paper_perplexity, None, None)[:2]
-        label = f"`{name}`" if name else "float32"
-        table.append([label, found.perplexity, interval, found.perplexity / exact, *paper])
-    header = [
-        "Scheme",
-        "Perplexity",
-        "95% interval",
-        "Over float",
-        "BBAL's Llama-7B",
-        "BBAL's OPT-6.7B",
-    ]
+    for name, scheme in _SCHEMES.items():
+        found = scorer.score(Emulation(name), calibrated=find_scheme(name) is not None)
+        interval = " to ".join(map(figure, found.ratio_interval(exact) or ()))
+        ratio = f"{figure(found.perplexity / exact.perplexity)} ({interval})"
+        table.append([f"`{name}`", found.perplexity, ratio, *scheme.paper_perplexity])
+    header = ["Scheme", "Perplexity", "Over float", "BBAL's Llama-7B", "BBAL's OPT-6.7B"]
     return Table("baseline-perplexity", header, table)
