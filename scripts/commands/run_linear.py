@@ -16,6 +16,7 @@ from blockspike.runtime.backends import GoldenBackend
 from blockspike.runtime.driver import Driver
 from blockspike.scripts.arrays import load_array, run_options, save_array
 from blockspike.scripts.options import given, print_json, spec_options
+from blockspike.support.errors import InputError
 from blockspike.support.files import atomic_path, check_outputs, write_text
 
 _ENCODING = ("format", "exponent_bits", "rounding", "scale_rule", "rotate")
@@ -60,6 +61,8 @@ def quantize(
     x, settings, driver = load_array(input_path), given(values, (*_ENCODING, "rows")), None
     if backend == "golden":
         blocks = tensor.quantize(x, block_size=settings.pop("rows", None), **settings)
+    elif settings.get("scale_rule") == "search":
+        raise InputError("the encoder cannot search; use --scale-rule ceil, or --backend golden")
     else:
         driver = _driver(backend, settings)
         blocks = driver.quantize(x)

@@ -100,6 +100,8 @@ def test_saved_weights_set_the_defaults(options, a, fmt):
         (f"{MATMUL} tiny.npy", "--exponent-bits 8"),
         (f"{MATMUL} b.npy --format nvfp4", "out x in"),
         (f"{MATMUL} w.npy --format nvfp4 --bias w.npy", "bias"),
+        ("quantize --input x.npy --output y.npy --scale-rule search --backend rtl", "ceil"),
+        (f"{MATMUL} w.npy --format nvfp4 --backend rtl", "e2m1_s3"),
         (f"{MATMUL} w.npy --format int4 --backend rtl", "bfp3_s4"),
     ],
 )
