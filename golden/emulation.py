@@ -9,8 +9,7 @@ import numpy as np
 from blockspike.golden.formats import Format
 from blockspike.golden.ranges import check_not_too_large, tensor_scales
 from blockspike.golden.rotation import Rotation
-from blockspike.golden.rounding import check_rounding, choose_scales, in_units
-from blockspike.golden.rounding import round_units as round_units
+from blockspike.golden.rounding import check_rounding, choose_scales, in_units, round_units
 from blockspike.golden.rows import Floats, as_blocks, chunks, from_blocks, narrowed
 
 

@@ -211,19 +211,14 @@ def _finer(base: Format, bits: int) -> Format:
     return replace(base, name=name, scale=Scale(mantissa_bits=bits))
 
 
-MX_FORMATS = {
+#: The formats that a standard or a maker defines.
+NAMED_FORMATS = {
     fmt.name: fmt
     for fmt in (
         _float("mxfp4", e=2, m=1, scale=E8M0),
         _float("mxfp6_e2m3", e=2, m=3, scale=E8M0),
         _float("mxfp6_e3m2", e=3, m=2, scale=E8M0),
         Format(name="mxint8", mantissa_bits=7, twos_complement=True, point=6, scale=E8M0),
-    )
-}
-#: The formats that a standard or a maker defines.
-NAMED_FORMATS = MX_FORMATS | {
-    fmt.name: fmt
-    for fmt in (
         _float("mxfp8_e4m3", e=4, m=3, special_codes=1, scale=E8M0),
         _float("mxfp8_e5m2", e=5, m=2, special_codes=4, scale=E8M0),
         _float("nvfp4", e=2, m=1, scale=E4M3, block_size=16),

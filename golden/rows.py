@@ -54,7 +54,8 @@ def row_maxima(magnitudes: Floats) -> NDArray[np.float64]:
 def copy_signs(magnitudes: Floats, signs: Floats) -> Floats:
     """np.copysign in place, and several times quicker."""
     bits = float_bits(magnitudes)
-    bits |= float_bits(signs.astype(magnitudes.dtype, copy=False)) & np.iinfo(bits.dtype).min
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        bits |= float_bits(signs.astype(magnitudes.dtype, copy=False)) & np.iinfo(bits.dtype).min
     return magnitudes
 
 
