@@ -1,4 +1,4 @@
-"""Perplexity of every family of formats, plain and at its best options.
+"""Perplexity of formats, plain and at their best options.
 
 Results are cached, so a run that is stopped resumes where it was.
 """
@@ -13,60 +13,16 @@ from blockspike.scripts.bench.record import BenchInputs, Row, Table
 
 #: Every published perplexity is on this many windows from the start of the text.
 WINDOWS, CONTEXT = 16, 512
-SECOND_MODEL = "openai-community/gpt2"
 
-#: Each family's best options, most bits first. They are all scored with calibration.
+#: Families at the best options that we know, most bits first. All are scored with calibration.
 BEST = (
-    Emulation("mxint8", rotate=True),
-    Emulation("bfp6", rotate=True),
     Emulation("mxfp6_e2m3", rotate=True),
-    Emulation("bfp5_s3", rotate=True),
     Emulation("bfp5_s2", rotate=True),
     Emulation("bbfp4_2", rotate=True),
-    Emulation("bfp4_s2", activations_scale_rule="floor", rotate=True),
     Emulation("bfp3_s3", block_size=16, activations_scale_rule="nearest", rotate=True),
-    Emulation("nvfp4"),
-    Emulation(
-        "nvfp4", activations_format="e2m1_s3", block_size=16, activations_scale_rule="nearest"
-    ),
-    Emulation("int4", activations_format="mxint8", rotate=True),
     Emulation("mxfp4", scale_rule="search", rotate=True),
 )
-#: Those that are also scored on the second model, on which no method was chosen.
-CONFIRMED = ("bfp5_s2", "bbfp4_2", "bfp3_s3", "mxfp4")
-PLAIN = (
-    Emulation("mxint8"),
-    Emulation("mxfp8_e4m3"),
-    Emulation("mxfp8_e4m3", scale_rule="ceil"),
-    Emulation("mxfp8_e5m2"),
-    Emulation("bbfp6_3"),
-    Emulation("bfp6"),
-    Emulation("mxfp6_e2m3"),
-    Emulation("bbfp4_2_s2"),
-    Emulation("bfp5_s2"),
-    Emulation("bfp5_s2", rotate=True),
-    Emulation("bbfp4_2"),
-    Emulation("bbfp4_2", rotate=True),
-    Emulation("bbfp4_2", exponent_offset=1),
-    Emulation("bbfp4_2", exponent_offset=-1),
-    Emulation("bbfp4_2", rounding="truncate"),
-    Emulation("bbfp4_3"),
-    Emulation("bfp5"),
-    Emulation("bfp4_s2", rotate=True),
-    Emulation("bbfp3_1"),
-    Emulation("bfp4"),
-    Emulation("nvfp4"),
-    Emulation("nvfp4", rotate=True),
-    Emulation("bfp3_s3", block_size=16, scale_rule="nearest", rotate=True),
-    Emulation("mxfp4"),
-    Emulation("mxfp4", scale_rule="ceil"),
-    Emulation("mxfp4", scale_rule="search", rotate=True),
-)
-NONLINEAR = tuple(
-    Emulation(nonlinear=name, clamp=clamp)
-    for name in ("bbfp10_5", "bfp10")
-    for clamp in (True, False)
-)
+PLAIN = tuple(map(Emulation, ("mxint8", "mxfp8_e4m3", "bbfp4_2", "mxfp4")))
 
 
 @dataclass(frozen=True)
@@ -112,33 +68,18 @@ def options(emulation: Emulation) -> str:
 def rows(inputs: BenchInputs) -> Iterator[Row | Table]:
     if inputs.text is None:
         return
-    first = Scorer(inputs, inputs.model)
-    second = first if inputs.tiny else Scorer(inputs, SECOND_MODEL)
-    best, plain, nonlinear = (
-        runs[-1:] if inputs.tiny else runs for runs in (BEST, PLAIN, NONLINEAR)
-    )
-    if inputs.calibration_text:
-        floats = [f"{scorer.score().perplexity:.2f}" for scorer in (first, second)]
-        lines = [
-            [
-                options(run),
-                _bits(run),
-                first.cell(run, calibrated=True),
-                second.cell(run, calibrated=True) if run.format in CONFIRMED else None,
-            ]
-            for run in best
-        ]
-        header = ["Options, with `--calibrate`", "Bits", "SmolLM2-135M", "GPT-2"]
-        yield Table("accuracy-best", header, [["None: float", "32", *floats], *lines])
+    scorer = Scorer(inputs, inputs.model)
+    runs = [(run, False) for run in PLAIN] + [
+        (run, True) for run in BEST if inputs.calibration_text
+    ]
+    lines = [
+        [options(run), "yes" if calibrated else "no", _bits(run), scorer.cell(run, calibrated)]
+        for run, calibrated in (runs[-1:] if inputs.tiny else runs)
+    ]
     yield Table(
-        "accuracy-plain",
-        ["Options", "Bits", "SmolLM2-135M"],
-        [[options(run), _bits(run), first.cell(run)] for run in plain],
-    )
-    yield Table(
-        "accuracy-nonlinear",
-        ["Options", "SmolLM2-135M"],
-        [[options(run), first.cell(run)] for run in nonlinear],
+        "accuracy",
+        ["Options", "Calibrated", "Bits a value", "Perplexity"],
+        [["None: float", None, "32", f"{scorer.score().perplexity:.2f}"], *lines],
     )
 
 

@@ -9,13 +9,7 @@ from blockspike.models.text import token_windows
 from blockspike.scripts.bench.accuracy import CONTEXT, options
 from blockspike.scripts.bench.record import BenchInputs, Row, Table
 
-_RUNS = (
-    Emulation("bbfp4_2"),
-    Emulation("bfp5_s2", rotate=True),
-    Emulation("nvfp4"),
-    Emulation("bbfp4_2", attention=True),
-    Emulation(nonlinear="bbfp10_5"),
-)
+_RUNS = (Emulation("bbfp4_2"), Emulation("bfp5_s2", rotate=True))
 
 
 def rows(inputs: BenchInputs) -> Iterator[Row | Table]:
@@ -43,7 +37,7 @@ def _window_seconds(inputs: BenchInputs, emulation: Emulation | None) -> float:
     if emulation:
         convert(network, emulation)
     times, context = [], 64 if inputs.tiny else CONTEXT
-    for window in token_windows(load_tokenizer(inputs.model), inputs.text, context, 3):
+    for window in token_windows(load_tokenizer(inputs.model), inputs.text, context, 2):
         start = time.process_time()
         with torch.no_grad():
             window_loss(network, window)
