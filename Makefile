@@ -7,7 +7,10 @@ LIB =
 PYTHON ?= python3
 
 # Users' values reach the shell as variables, so that they stay text.
-export M O UNIT SIM LIB TEXT CALIBRATION_TEXT ONLY
+# Make would expand a `$` in them first.
+GIVEN := M O UNIT SIM LIB TEXT CALIBRATION_TEXT GLUE ONLY
+$(foreach name,$(GIVEN),$(eval override $(name) := $$(value $(name))))
+export $(GIVEN)
 FORMAT := bbfp$${M}_$${O}
 UNITS := all --format "$(FORMAT)" --units "$$UNIT"
 LIBERTY := $(if $(LIB),--liberty "$$LIB")
@@ -21,7 +24,7 @@ PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n
 help:
 	@echo 'make verilog M=4 O=2 [UNIT=mac]               Verilog and manifests'
 	@echo 'make sim M=4 O=2 [UNIT=] [SIM=] [WAVES=1]     cocotb against the golden model'
-	@echo 'make area M=4 O=2 [UNIT=] [LIB=FILE|sg13g2]   area and delay'
+	@echo 'make area M=4 O=2 [UNIT=] [LIB=FILE|sg13g2]   area and clock period'
 	@echo 'make sweep [LIB=]                             every standard configuration'
 	@echo 'make bench [LIB=] [TEXT=] [ONLY=]             the figures in the docs'
 	@echo 'make test | test-hw | lint | clean'
@@ -41,7 +44,8 @@ sweep: .venv/has-base
 
 bench: .venv/has-bench
 	@$(BLOCKSPIKE) bench $(LIBERTY) --out build/bench.json $(if $(ONLY),--only "$$ONLY") \
-		$(if $(TEXT),--text "$$TEXT") $(if $(CALIBRATION_TEXT),--calibration-text "$$CALIBRATION_TEXT")
+		$(if $(TEXT),--text "$$TEXT") $(if $(CALIBRATION_TEXT),--calibration-text "$$CALIBRATION_TEXT") \
+		$(if $(GLUE),--glue "$$GLUE")
 
 test: .venv/has-test .venv/has-models
 	$(PYTEST)

@@ -34,9 +34,9 @@ class Cost:
         return Cost(**{name: figure + vars(other)[name] for name, figure in vars(self).items()})
 
     def __mul__(self, times: int) -> "Cost":
-        figures = (self.cycles, self.macs, self.offchip_bits, self.buffer_bits)
         counts = Counter({name: times * count for name, count in self.counts.items()})
-        return Cost(*(times * figure for figure in figures), counts=counts)  # type: ignore[misc]
+        figures = {name: times * figure for name, figure in vars(self).items() if name != "counts"}
+        return Cost(**figures, counts=counts)
 
     @property
     def array_cycles(self) -> int:

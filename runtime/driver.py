@@ -56,7 +56,9 @@ class Driver:
             raise InputError("a product needs at least one layer, and an input with an axis")
         weights = [encoded_weights(self.spec, layer.weights) for layer in layers]
         shapes = [
-            LayerShape(*w.shape[::-1], k.bias is not None, k.function, k.visible, w.tensor_scale)
+            LayerShape(
+                w.shape[1], w.shape[0], k.bias is not None, k.function, k.visible, w.tensor_scale
+            )
             for k, w in zip(layers, weights, strict=True)
         ]
         _check_widths(values.shape[-1], shapes)

@@ -12,7 +12,7 @@ from blockspike.support.errors import InputError
 
 _MOST_DEPTH = (1 << 16) - 1
 #: What a beat on the bus counts for beside a cycle, since the vector engine needs the bus too.
-_BEAT_WEIGHT = 0.25
+_BEAT_WEIGHT = 0.6
 
 
 class Rows(NamedTuple):

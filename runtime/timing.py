@@ -58,7 +58,7 @@ class Shape(NamedTuple):
     """All of an instruction that its timing depends on. Addresses count only within a beat."""
 
     layout: Layout
-    kind: type[Instruction]
+    is_product: bool
     fields: tuple[int, ...]
     touched: tuple[tuple[str, Access], ...]
 
@@ -69,7 +69,7 @@ def shape_of(layout: Layout, instruction: Instruction) -> Shape:
         (name, Access(a[0] % bus, a[1], a[2], a[3] % bus, a[4], a[5] % bus))
         for name, a in accesses(layout, instruction).items()
     )
-    return Shape(layout, kind, _GETTERS[kind](instruction), touched)
+    return Shape(layout, kind is Product, _GETTERS[kind](instruction), touched)
 
 
 def timing(layout: Layout, instruction: Instruction, latency: int) -> Timing:
@@ -80,7 +80,8 @@ def timing(layout: Layout, instruction: Instruction, latency: int) -> Timing:
 @lru_cache(maxsize=1 << 15)
 def shape_timing(shape: Shape, latency: int, reading: float = 1, writing: float = 1) -> Timing:
     """`reading` and `writing` are the shares of the two channels that it can have."""
-    instruction = shape.kind(**dict(zip(_FIELDS[shape.kind], shape.fields, strict=True)))
+    kind = Product if shape.is_product else RowOperation
+    instruction = kind(**dict(zip(_FIELDS[kind], shape.fields, strict=True)))
     if isinstance(instruction, Product):
         passes = Passes(shape.layout, instruction, dict(shape.touched), latency, reading, writing)
         found = _of_product(passes)
@@ -123,7 +124,7 @@ def _of_row_operation(
     # The unit empties before and after a reduction, and a row's padding can be made meanwhile.
     waits = (passes - 1) * (through + spec.vector.cycles_through(Operation.MEAN) - 1)
     each = passes * row + waits
-    core = (r.rows - 1) * max(each, row + padding) + each - through * (passes - 1) + padding
+    core: float = (r.rows - 1) * max(each, row + padding) + each - through * (passes - 1) + padding
     head = 3.0
     if function := r.nonlinear(spec):
         head += spec.nonlinear.latency + 2 * (row - 1) * (function is SOFTMAX)

@@ -151,7 +151,7 @@ class _Machine:
             _floats(x, r.x_kind)[:, : r.width],
             None if y is None else _floats(y, r.y_kind)[:, : r.width],
             scalar=FP32.values(np.array(r.scalar)).item(),
-            function=function and function.name,
+            function=function.name if function else None,
             visible=r.visible,
         )
         if r.result_kind == Output.FP32:

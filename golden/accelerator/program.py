@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -108,8 +108,12 @@ def link(spec: AcceleratorSpec, instructions: Sequence[Instruction]) -> list[Rec
                 after[engine] = max(after[engine], logs[engine, wrote].latest(start, end))
         for writes, start, end in spans:
             logs[own, writes].add(start, end, index)
-        links = {"next": following[index], "after_matrix": after[0], "after_vector": after[1]}
-        program.append(replace(instruction, **links))
+        links: dict[str, Any] = {
+            "next": following[index],
+            "after_matrix": after[0],
+            "after_vector": after[1],
+        }
+        program.append(replace(cast(Record, instruction), **links))
     return program
 
 

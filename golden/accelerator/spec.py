@@ -140,7 +140,8 @@ class AcceleratorSpec(ArraySpec):
     def array(self) -> ArraySpec:
         """One of `chain` arrays, each of which takes one block of an item."""
         shared: dict[str, Any] = {name: getattr(self, name) for name in ArraySpec.options()}
-        return ArraySpec(**shared | {"columns": self.breadth})
+        shared["columns"] = self.breadth
+        return ArraySpec(**shared)
 
     @cached_property
     def nonlinear(self) -> NonlinearSpec:

@@ -106,7 +106,10 @@ def _faults(spec: AcceleratorSpec, rng: np.random.Generator) -> Iterator[Case]:
 
     def case(name: str, make: Any, change: Any = None, broken: str = "") -> Case:
         drafts = Drafts(spec, rng)
-        others = [drafts.product(**small, depth=1), drafts.row_operation(**plain)]
+        others: list[Instruction] = [
+            drafts.product(**small, depth=1),
+            drafts.row_operation(**plain),
+        ]
         others.append(drafts.row_operation(**plain))
         good = make(drafts)
         # On the widest bus, the next record would share the broken one's beat.
@@ -114,7 +117,7 @@ def _faults(spec: AcceleratorSpec, rng: np.random.Generator) -> Iterator[Case]:
         program = link(spec, [*others, good, *later])
         job = drafts.window.job(program)
         changes = change(job) if callable(change) else change or {}
-        bad = changes if isinstance(changes, Record) else replace(program[4], **changes)
+        bad: Any = changes if isinstance(changes, Record) else replace(program[4], **changes)
         place(job.memory, job.program + 4 * RECORD_BYTES, encode([bad]))
         record = {"record": Access(job.program + 4 * RECORD_BYTES, RECORD_BYTES)}
         at = (accesses(layout_of(spec), good) | record)[broken].address if broken else 0

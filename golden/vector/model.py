@@ -28,7 +28,7 @@ def evaluate(
     if operation in REDUCTIONS:
         total = reduce_rows(spec, REDUCTIONS[operation], x, scalar)
     results = apply(spec, operation, x, y, scalar, total)
-    overflow = ~by_beat(spec, np.isfinite(results)).all(axis=-1)
+    overflow: Any = ~by_beat(spec, np.isfinite(results)).all(axis=-1)
     if overflow.any():
         given = np.isfinite(x) & np.isfinite(y)
         if total is not None:

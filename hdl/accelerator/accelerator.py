@@ -67,9 +67,8 @@ class Accelerator(wiring.Component):
         parts |= self._vector_engine(m, fetchers[1].o, writer.pieces[1])
         links = [part.link for part in parts.values() if "link" in part.signature.members]
         m.submodules.read_port = reader = ReadPort(spec.bus_bits, len(links))
-        faults = [
-            p.fault for p in (reader, writer, *parts.values()) if "fault" in p.signature.members
-        ]
+        reporters: list[Any] = [reader, writer, *parts.values()]
+        faults = [part.fault for part in reporters if "fault" in part.signature.members]
         faults += parts["store"].faults
         m.submodules.control = control = Control(len(faults))
         for name, part in parts.items():

@@ -6,7 +6,7 @@ from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from blockspike.golden.accelerator.accesses import SCALE_BYTES, pieces
+from blockspike.golden.accelerator.accesses import pieces
 from blockspike.golden.accelerator.instructions import Fault, Output, encoding, outputs
 from blockspike.golden.accelerator.layout import Layout
 from blockspike.golden.floats import FLOAT_TYPES, FP32
@@ -211,7 +211,6 @@ class Store(wiring.Component):
                 part = choose(slot[: log2(len(strips))], strips)
             elif output == Output.VALUE_SCALES:
                 part = _as_bfloat(scale, layout.blocks)
-                assert len(part) == 8 * SCALE_BYTES
             else:
                 part, key, slots = Cat(codes, scale), (id(o), len(scale)), layout.spec.chain  # type: ignore[assignment]
             cases.setdefault(key, (part, slots, []))[2].append(output)

@@ -21,7 +21,7 @@ from blockspike.hdl.arith.bits import choose, named
 from blockspike.hdl.streams import beats
 
 
-class Operand(enum.Enum, shape=2):
+class Operand(enum.Enum, shape=2):  # type: ignore[call-arg]
     INPUTS = 0
     TILE = 1
     START = 2
@@ -70,7 +70,8 @@ class Walk(wiring.Component):
         depth_left = state("depth_left", depth_bits)
         row = state("start_row", len(rows))
         is_inputs, is_tile, is_start = (
-            named(m, f"at_{k.name.lower()}", operand == k) for k in Operand
+            named(m, f"at_{name}", operand == Operand(k))
+            for k, name in enumerate(("inputs", "tile", "start"))
         )
 
         final = named(m, "final", depth_left == 1)

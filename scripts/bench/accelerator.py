@@ -5,10 +5,10 @@ from typing import Any
 
 from blockspike.explore.costs import Flow, cost_unit
 from blockspike.golden.accelerator.spec import AcceleratorSpec
-from blockspike.golden.accelerator.workload import WORKLOAD
 from blockspike.golden.workload import synthetic_operands
 from blockspike.hdl.accelerator.units import ACCELERATOR
 from blockspike.models.chip_shapes import model_shape
+from blockspike.runtime.cycles import Cost
 from blockspike.runtime.decoder.cost import model_cost
 from blockspike.runtime.decoder.shape import ModelShape
 from blockspike.scripts.bench import peers
@@ -32,13 +32,29 @@ _PARTS = {
     "Input and output encoder": ("store",),
     "AXI4 master": ("read_port", "write_port"),
 }
+_CAUSES = {
+    "clock": "Clock",
+    "ram": "RAMs",
+    "switching": "Gates",
+    "glitch": "Glitches",
+    "wire": "Wires",
+    "leakage": "",
+}
+_RAMS = {
+    "input_buffer": "matrix_feed.input_buffer",
+    "weight_buffer": "matrix_feed.weight_buffer",
+    "output_buffer": "accumulators",
+    "x_buffer": "x_reader",
+    "y_buffer": "y_reader",
+    "rows": "nonlinear",
+}
 _REST = "Control, registers and instruction fetch"
 
 
 def rows(inputs: BenchInputs) -> Iterator[Row | Table]:
     shape, library = model_shape(inputs.model), load_library(inputs.liberty)
     tokens, chips = (512, _CHIPS) if not inputs.tiny else (8, {"tiny": ACCELERATOR.presets[0]})
-    lines, records = [], []
+    lines, records = list[Any](), list[Any]()
     for name, options in chips.items():
         operands = None if records or inputs.tiny else synthetic_operands()
         flow, spec = Flow(library, verify=False, operands=operands), AcceleratorSpec(**options)
@@ -62,7 +78,7 @@ def rows(inputs: BenchInputs) -> Iterator[Row | Table]:
     yield _parts(records[0])
     yield _peers(records[0], records[-1])
     if "energy_pj" in records[0]:
-        yield _energy(records[0])
+        yield _energy(records[0], model_cost(AcceleratorSpec(), shape, tokens))
 
 
 def _decode_bits(spec: AcceleratorSpec, shape: ModelShape, context: int) -> float:
@@ -98,21 +114,37 @@ def _peers(first: dict[str, Any], last: dict[str, Any]) -> Table:
     return Table("chip-peers", ["Design", "GMAC/s/mm2", "What it counts"], [*ours, *theirs])
 
 
-def _energy(record: dict[str, Any]) -> Table:
-    causes = {
-        "Clock": "clock",
-        "RAMs": "ram",
-        "Gates": "switching",
-        "Glitches": "glitch",
-        "Wires": "wire",
+def _ram_pj(record: dict[str, Any], cost: Cost) -> float:
+    """A softmax value passes two row buffers; here every function's is taken to."""
+    counts, total = cost.counts.copy(), 0.0
+    counts["rows reads"] = counts["rows writes"] = 2 * counts["function_cycles"]
+    for name, owner in _RAMS.items():
+        ram = next(r for r in record["rams"] if r["ram"].startswith(owner) and r["macros"])
+        total += sum(counts[f"{name} {kind}s"] * ram[f"{kind}_pj"] for kind in ("read", "write"))
+    return total
+
+
+def _energy(record: dict[str, Any], prefill: Cost) -> Table:
+    """The simulated run, and prefill with its own cycles and buffer accesses."""
+    run, spec = record["simulated"], AcceleratorSpec()
+    measured = {cause: record[f"{cause}_pj"] for cause in _CAUSES}
+    slower = prefill.cycles / prefill.macs / (run["cycles"] / run["operations"])
+    padding = prefill.array_cycles * spec.rows * spec.columns / prefill.macs
+    scaled = {
+        cause: energy * (slower if cause in ("clock", "leakage") else padding)
+        for cause, energy in measured.items()
     }
-    # A cycle's energy over a MAC's is the MACs in a cycle.
-    busy = (
-        record["power_mw"]
-        * record["period_ns"]
-        / record["energy_pj"]
-        / WORKLOAD.per_cycle(AcceleratorSpec())
+    scaled["ram"] = _ram_pj(record, prefill) / prefill.macs
+    shares = [
+        run["operations"] / run["cycles"] / (spec.rows * spec.columns),
+        prefill.utilisation(spec),
+    ]
+    lines = [
+        [name, 100 * share, sum(energy.values()), *(energy[cause] for cause in list(_CAUSES)[:-1])]
+        for name, share, energy in zip(
+            ("The simulated run", "Prefill"), shares, (measured, scaled), strict=True
+        )
+    ]
+    return Table(
+        "chip-energy", ["Work", "% of peak", "pJ a MAC", *list(_CAUSES.values())[:-1]], lines
     )
-    figures = [record["energy_pj"], *(record[f"{cause}_pj"] for cause in causes.values())]
-    header = ["pJ a MAC", *causes, "Power mW", "% of peak"]
-    return Table("chip-energy", header, [[*figures, record["power_mw"], 100 * busy]])

@@ -39,7 +39,7 @@ _LAYERS = [
 
 def rows(inputs: BenchInputs) -> Iterator[Row | Table]:
     options = dict(ACCELERATOR.presets[0]) if inputs.tiny else {}
-    spec, lines = AcceleratorSpec(**options), []
+    spec, lines = AcceleratorSpec(**options), list[Any]()
     for name, job, program in _jobs(spec, inputs.tiny):
         chip = RtlBackend(spec)
         if chip.execute(job).fault:
