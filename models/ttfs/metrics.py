@@ -10,7 +10,7 @@ RESAMPLES = 1000
 
 
 def metrics(logits: NDArray[Any], targets: NDArray[Any]) -> dict[str, float | None]:
-    """One that the task or these rows leave undefined is None.
+    """Every metric of the task. One that these rows leave undefined is None.
 
     `score` is the accuracy, or for a regression Pearson's correlation.
     """

@@ -38,14 +38,15 @@ TASKS = {
     "rte": ("RTE", "dev.tsv"),
     "stsb": ("STS-B", "dev.tsv"),
 }
+STEPS = {"sst2": 400, "mrpc": 150, "rte": 150, "stsb": 100}
 #: A name starts with its task. Each run gives what it starts from, and its options.
 RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "sst2-teacher": (SENTENCES, {}),
     "mrpc-teacher": (PAIRS, {"epochs": 2, "learning_rate": 0.7}),
     "rte-teacher": ("mrpc-teacher", {"epochs": 2, "learning_rate": 0.5}),
     "stsb-teacher": (SENTENCES, {"epochs": 2}),
-    **{f"{t}-4": (f"{t}-teacher", {"max_steps": 400 if t == "sst2" else 300}) for t in TASKS},
-    **{f"{t}-1": (f"{t}-4", {"max_steps": 600, "weight_bits": 1}) for t in TASKS},
+    **{f"{t}-4": (f"{t}-teacher", {"max_steps": steps}) for t, steps in STEPS.items()},
+    **{f"{t}-1": (f"{t}-4", {"max_steps": 200, "weight_bits": 1}) for t in TASKS},
     "sst2-penalty": (
         "sst2-teacher",
         {"max_steps": 400, "dead_zone": 1, "spike_penalty": 3.0, "learning_rate": 3.0},

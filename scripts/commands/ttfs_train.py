@@ -38,7 +38,7 @@ def tune(as_json: bool, **values: Any) -> None:
 
 @click.command(params=list(spec_options(Settings)))
 @click.option("--teacher", required=True, metavar="MODEL", help="A BERT, DistilBERT or student.")
-@click.option("--spike-penalty", default=0.0, help="The weight of spikes in the loss, such as 1.")
+@click.option("--spike-penalty", default=0.0, help="The weight of spikes in the loss, such as 3.")
 @common.device_option
 @common.clock_option
 @click.option(
