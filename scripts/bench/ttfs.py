@@ -17,8 +17,10 @@ from blockspike.scripts.bench.peers import TINY_ODIN
 from blockspike.scripts.bench.record import BenchInputs, Row, Table
 from blockspike.sim_tests.harness.activity import record_activity
 from blockspike.synth.library import load_library
+from blockspike.synth.macros import default_macros
 
 NEURONS = 16
+MACRO = "1P_256x64"
 STYLES: dict[str, dict[str, Any]] = {
     "Integer": {"style": "mac"},
     "Running sum": {"style": "running-sum"},
@@ -36,7 +38,11 @@ def rows(inputs: BenchInputs) -> Iterator[Row | Table]:
         students = Students(inputs.glue)
         yield from students.tables()
         samples = students.samples(NEURONS)
-    flow, lines = Flow(load_library(inputs.liberty), map_memories=not inputs.liberty), []
+    library, lines = load_library(inputs.liberty), []
+    table = default_macros(library)
+    # Left to itself the flow gives each style other macros, which would swamp the comparison.
+    same = table and replace(table, macros=tuple(m for m in table.macros if MACRO in m.name))
+    flow = Flow(library, macros=same)
     for coding, (layer, levels) in samples.items():
         (neurons, fan_in), silent = layer.weights.shape, layer.dead_zone is not None
         for style, options in STYLES.items():

@@ -38,15 +38,16 @@ TASKS = {
     "rte": ("RTE", "dev.tsv"),
     "stsb": ("STS-B", "dev.tsv"),
 }
-STEPS = {"sst2": 400, "mrpc": 150, "rte": 150, "stsb": 100}
+#: Each task's steps with 4 bits, and then with 1 bit.
+STEPS = {"sst2": (400, 200), "mrpc": (150, 100), "rte": (150, 100), "stsb": (100, 200)}
 #: A name starts with its task. Each run gives what it starts from, and its options.
 RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "sst2-teacher": (SENTENCES, {}),
     "mrpc-teacher": (PAIRS, {"epochs": 2, "learning_rate": 0.7}),
     "rte-teacher": ("mrpc-teacher", {"epochs": 2, "learning_rate": 0.5}),
     "stsb-teacher": (SENTENCES, {"epochs": 2}),
-    **{f"{t}-4": (f"{t}-teacher", {"max_steps": steps}) for t, steps in STEPS.items()},
-    **{f"{t}-1": (f"{t}-4", {"max_steps": 200, "weight_bits": 1}) for t in TASKS},
+    **{f"{t}-4": (f"{t}-teacher", {"max_steps": STEPS[t][0]}) for t in TASKS},
+    **{f"{t}-1": (f"{t}-4", {"max_steps": STEPS[t][1], "weight_bits": 1}) for t in TASKS},
     "sst2-penalty": (
         "sst2-teacher",
         {"max_steps": 400, "dead_zone": 1, "spike_penalty": 3.0, "learning_rate": 3.0},
@@ -54,7 +55,7 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 #: The SST-2 students whose spikes are compared.
 CODINGS = {"Papers' coding": "sst2-4", "Silent zero": "sst2-penalty"}
-SAMPLED_LAYER, SAMPLED_TOKENS = "blocks.2.query", 9
+SAMPLED_LAYER, SAMPLED_TOKENS = "blocks.2.query", 33
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,8 @@ class Students:
         """One tile of a real layer in each coding, with its input levels."""
         found = {}
         for coding, name in CODINGS.items():
-            student, _, corpus = open_student(self._made(name), self._rows(name).first(1))
-            exported = export_layer(student, SAMPLED_LAYER, corpus, [0], ideal_table(4, 3))
+            student, _, corpus = open_student(self._made(name), self._rows(name).first(2))
+            exported = export_layer(student, SAMPLED_LAYER, corpus, [0, 1], ideal_table(4, 3))
             found[coding] = next(tiles(exported.layer, neurons)), exported.inputs[:SAMPLED_TOKENS]
         return found
 
