@@ -3,6 +3,7 @@
 It does the chip's arithmetic on whole arrays, with no program or memory image, and so sooner.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +24,6 @@ from blockspike.runtime.backends import explain
 from blockspike.runtime.decoder.attention import PROBABILITY_GAIN, query_scale
 from blockspike.runtime.decoder.image import Parts, Tensors, layer_parts, outer_parts, rows_of
 from blockspike.runtime.decoder.memory_map import check_fit, spec_for
-from blockspike.runtime.tiling import equal_parts
 from blockspike.support.errors import InputError
 
 Singles = NDArray[np.float32]
@@ -31,8 +31,8 @@ Singles = NDArray[np.float32]
 #: The code behind a figure, beyond that behind any emulation.
 CODE = ("golden", "runtime/decoder", "models/chip.py", "models/chip_checkpoint.py")
 _NOT_ON_CHIP = ("exponent_offset", "activations_scale_rule", "skip", "only", "interpolate", "clamp")
-_SPAN_TOKENS = 64
-_COLUMNS_AT_ONCE, _VALUES_AT_ONCE = 1024, 1 << 16
+_SPAN_TOKENS = 128
+_COLUMNS_AT_ONCE, _VALUES_AT_ONCE = 2048, 1 << 15
 #: The least value that rounds to FP16's infinity.
 _FP16_OVERFLOW = 65520
 
@@ -64,10 +64,8 @@ class ChipModel:
         return mean_loss(torch.from_numpy(self.logits(window[:-1])), torch.from_numpy(window[1:]))
 
     def _operate(self, operation: Operation, x: Any, y: Any = None, **options: Any) -> Singles:
-        """A few rows at a time, which stay in the processor's cache."""
         results = np.empty(x.shape, np.float32)
-        for part in equal_parts(len(x), max(_VALUES_AT_ONCE // x[0].size, 1)):
-            rows = slice(part.start, part.stop)
+        for rows in _few_rows(x):
             other = y[rows] if np.ndim(y) == x.ndim else y
             results[rows] = machine.operate(self._spec, operation, x[rows], other, **options)
         return results
@@ -97,12 +95,20 @@ class ChipModel:
         return sums
 
     def _halves(self, parts: Parts, name: str, inputs: BlockTensor) -> NDArray[np.float16]:
-        return machine.to_halves(self._product(parts, name, inputs))
+        return _to_halves(self._product(parts, name, inputs))
 
     def _feed_forward(self, parts: Parts, x: Singles) -> Singles:
         inputs = self._normalised(parts, "feed_forward", x)
-        operands = [self._halves(parts, name, inputs) for name in ("gate", "up") if name in parts]
-        gated = self._operate(Operation.MULTIPLY, *operands, function=self._shape.function)
+        first, *others = (
+            self._halves(parts, name, inputs) for name in ("gate", "up") if name in parts
+        )
+        gated = np.empty(first.shape, np.float32)
+        for rows in _few_rows(first):
+            gated[rows] = _singles(
+                evaluate(self._shape.function, first[rows], self._spec.nonlinear)
+            )
+            for up in others:
+                gated[rows] = vector.times(self._spec.vector, gated[rows], _singles(up[rows]))
         return self._product(parts, "down", self._encoded(gated), x)
 
     def _attention(self, parts: Parts, x: Singles) -> Singles:
@@ -112,15 +118,15 @@ class ChipModel:
         for head in range(shape.kv_heads):
             sharing = slice(head * shape.sharing, (head + 1) * shape.sharing)
             results[sharing] = self._attend(q[sharing], k[head], v[head])
-        halves = machine.to_halves(results.swapaxes(0, 1).reshape(len(x), -1))
-        rows = self._operate(Operation.MULTIPLY, halves, scalar=1 / PROBABILITY_GAIN)
+        halves = _to_halves(results.swapaxes(0, 1).reshape(len(x), -1))
+        rows = self._operate(Operation.MULTIPLY, _singles(halves), scalar=1 / PROBABILITY_GAIN)
         return self._product(parts, "o", self._encoded(rows), x)
 
     def _heads(self, parts: Parts, name: str, inputs: BlockTensor) -> Singles:
         """Shaped heads x tokens x values."""
         shape, tokens = self._shape, len(inputs.codes)
         halves = self._halves(parts, name, inputs).reshape(tokens, -1, shape.head_size)
-        x = halves.swapaxes(0, 1).astype(np.float32, order="C")
+        x = np.ascontiguousarray(_singles(halves).swapaxes(0, 1))
         if name == "v":
             return x
         if shape.has_head_norms:
@@ -161,14 +167,10 @@ class ChipModel:
 
     def _shares(self, scores: Singles) -> Singles:
         """The probabilities times their gain, where the rows are the last of the tokens."""
-        import torch  # it converts FP16 thirty times sooner than NumPy
-
         rows = scores.shape[1]
-        scores[..., -rows:][:, ~np.tri(rows, dtype=bool)] = -np.inf
-        if scores.max() >= _FP16_OVERFLOW:
-            raise machine.Stop(Fault.FP16_OVERFLOW)
-        halves = evaluate("softmax", torch.from_numpy(scores).half().numpy(), self._spec.nonlinear)
-        return torch.from_numpy(halves).float().numpy() * np.float32(PROBABILITY_GAIN)
+        np.copyto(scores[..., -rows:], -np.inf, where=~np.tri(rows, dtype=bool))
+        halves = evaluate("softmax", _to_halves(scores, masks=True), self._spec.nonlinear)
+        return _singles(halves) * np.float32(PROBABILITY_GAIN)
 
 
 def chip_for(emulation: Emulation, context: int) -> AcceleratorSpec:
@@ -197,3 +199,24 @@ def _part(blocks: BlockTensor, rows: slice, count: int | None = None) -> BlockTe
     """The first `count` blocks of some rows."""
     codes = blocks.codes[rows, : count and count * blocks.format.block_size]
     return replace(blocks, codes=codes, scales=blocks.scales[rows, :count])
+
+
+def _few_rows(x: NDArray[Any]) -> Iterator[slice]:
+    """As many at a time as stay in the processor's cache."""
+    step = max(_VALUES_AT_ONCE // x[0].size, 1)
+    return (slice(first, first + step) for first in range(0, len(x), step))
+
+
+def _to_halves(values: Singles, masks: bool = False) -> NDArray[np.float16]:
+    """PyTorch converts FP16 thirty times sooner than NumPy."""
+    import torch
+
+    if values.max() >= _FP16_OVERFLOW or (not masks and values.min() <= -_FP16_OVERFLOW):
+        raise machine.Stop(Fault.FP16_OVERFLOW)
+    return torch.from_numpy(values).half().numpy()
+
+
+def _singles(halves: NDArray[np.float16]) -> Singles:
+    import torch
+
+    return torch.from_numpy(halves).float().numpy()
