@@ -27,7 +27,9 @@ from blockspike.synth.macros import default_macros
 from blockspike.synth.rams import Rams, Shape
 
 _ROW_BUFFERS = "row_buffers"
-_AFTER_NS = 0.45
+#: From a RAM's output, through the choice of its bank, to a register. Measured on sg13g2, where
+#: it is this share of the quickest access.
+_AFTER_ACCESS = 0.13
 #: The count of cycles in which each part works.
 _WORKS_IN = dict.fromkeys(("array", "accumulators", "matrix feed"), "array_cycles")
 _WORKS_IN |= {"nonlinear unit": "function_cycles", "bus and control": "beats_in"}
@@ -175,14 +177,13 @@ class Composer:
             name: (buffer.banks, self._layouts(buffer.depth, buffer.width))
             for name, buffer in {**spec.buffers, _ROW_BUFFERS: rows}.items()
         }
-        least = max(logic_ns, *(x[0]["access_ns"] + _AFTER_NS for _, x in options.values()))
-        periods = {
-            max(x["access_ns"] + _AFTER_NS, least) for _, each in options.values() for x in each
-        }
+        after = _AFTER_ACCESS * min(x[0]["access_ns"] for _, x in options.values())
+        least = max(logic_ns, *(x[0]["access_ns"] + after for _, x in options.values()))
+        periods = {max(x["access_ns"] + after, least) for _, each in options.values() for x in each}
 
         def within(period: float) -> Banks:
             return {
-                name: (banks, [x for x in layouts if x["access_ns"] + _AFTER_NS <= period][-1])
+                name: (banks, [x for x in layouts if x["access_ns"] + after <= period][-1])
                 for name, (banks, layouts) in options.items()
             }
 
