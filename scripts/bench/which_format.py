@@ -9,7 +9,7 @@ from blockspike.explore.sweep.points import plan_points
 from blockspike.explore.sweep.recipes import Recipe
 from blockspike.explore.sweep.run import lane_records
 from blockspike.models.settings import Emulation
-from blockspike.scripts.bench.accuracy import BEST, Scorer, options
+from blockspike.scripts.bench.accuracy import BEST, PLAIN, Scorer, options
 from blockspike.scripts.bench.record import BenchInputs, Picture, Table
 from blockspike.support.cache import Record
 from blockspike.support.errors import ToolError
@@ -29,7 +29,7 @@ def rows(inputs: BenchInputs) -> Iterator[Table | Picture]:
         return
     from blockspike.explore.sweep.plots import trade_offs
 
-    best, plain = BEST, tuple(map(Emulation, _AS_THEY_STAND))
+    best, plain = BEST, tuple(run for run in map(Emulation, _AS_THEY_STAND) if run in PLAIN)
     if inputs.tiny:
         best, plain = (Emulation("bfp2", block_size=4),), ()
     records = _records(inputs, best, calibrated=True)
