@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from blockspike.explore.plan.job import PHASES
+from blockspike.explore.plan.search import TIE
 from blockspike.support.cache import Record
 
 COLUMNS = (
@@ -40,7 +41,7 @@ def sentences(plan: Record) -> list[str]:
         said = [
             f"Build {_name(best)}.",
             f"Of {plan['designs_tried']:,} designs{within}, it is the smallest that comes within "
-            f"1% of {_GOALS[request['maximise']]}.",
+            f"{TIE - 1:.0%} of {_GOALS[request['maximise']]}.",
         ]
     said += [_phase(name, best[name]) for name in PHASES]
     if "rise_percent" in best:

@@ -200,8 +200,12 @@ def _choose(
     scheduled |= set(
         finalists[: max(2, round(_SCHEDULING_SECONDS * math.sqrt(_MACS_A_SECOND / macs)))]
     )
-    search.found = {design: (chip(design).total_um2, rate(design)) for design in finalists}
-    front = spaced(search.front(), rate, TIE)
+    while True:
+        search.found = {design: (chip(design).total_um2, rate(design)) for design in finalists}
+        front = spaced(search.front(), rate, TIE)
+        if front[-1] in scheduled:
+            break
+        scheduled.add(front[-1])
     others = [design for design in search.ranked() if design != front[-1]]
     return {
         "best": record(front[-1]),

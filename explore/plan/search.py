@@ -10,8 +10,8 @@ from blockspike.support.errors import InputError
 
 #: The search steps only from designs whose merits differ by this factor.
 STEP = 1.25
-#: Of designs whose merits are this close, the smallest is the better.
-TIE = 1.01
+#: Merits this close are within the estimates' error, so the smaller design is the better.
+TIE = 1.03
 
 
 class Search:

@@ -15,7 +15,6 @@ from blockspike.support.cache import Record
 from blockspike.support.errors import ToolError
 from blockspike.synth.library import load_library
 
-_AS_THEY_STAND = ("mxint8", "mxfp8_e4m3", "mxfp6_e2m3", "bbfp4_2", "mxfp4")
 _COSTS = {
     "lane_um2": "um2 a lane",
     "encoder_lane_um2": "The encoder's part",
@@ -29,7 +28,8 @@ def rows(inputs: BenchInputs) -> Iterator[Table | Picture]:
         return
     from blockspike.explore.sweep.plots import trade_offs
 
-    best, plain = BEST, tuple(run for run in map(Emulation, _AS_THEY_STAND) if run in PLAIN)
+    best: tuple[Emulation, ...] = BEST
+    plain: tuple[Emulation, ...] = PLAIN
     if inputs.tiny:
         best, plain = (Emulation("bfp2", block_size=4),), ()
     records = _records(inputs, best, calibrated=True)

@@ -90,7 +90,7 @@ def test_the_search_comes_near_the_best_of_all(config, monkeypatch, goal):
     most = max(run.merit(goal, design) for design in every if design["total_um2"] <= 8e6)
     found = plan(config, area=8, maximise=goal, **held)
     assert found["best"] in every and found["best"]["total_um2"] <= 8e6
-    assert run.merit(goal, found["best"]) > 0.97 * most
+    assert run.merit(goal, found["best"]) > 0.95 * most
     for values in (
         [d["total_um2"] for d in found["front"]],
         [run.merit(goal, d) for d in found["front"]],
