@@ -129,8 +129,10 @@ def stimulus(spec: DotSpec, rng: np.random.Generator) -> Traffic:
 
     # Scales that keep even the widest sums finite.
     lower = max(spec.sum_bits(spec.lanes) - spec.a.point - spec.b.point - 100, 0)
-    usual = (np.repeat(_scales(f, np.full(24, f.bias - lower), rng), 2) for f in (spec.a, spec.b))
-    cancelling = pairs(*usual, count=24, rows=np.repeat(rng.choice(finite[10:], 24), 2))
+    usual_a, usual_b = (
+        np.repeat(_scales(f, np.full(24, f.bias - lower), rng), 2) for f in (spec.a, spec.b)
+    )
+    cancelling = pairs(usual_a, usual_b, 24, np.repeat(rng.choice(finite[10:], 24), 2))
     flipped = cancelling["a"][1::2]
     flipped[:] = (
         -flipped % 256 if spec.a.twos_complement else flipped ^ 1 << spec.a.element_bits - 1

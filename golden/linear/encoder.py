@@ -160,7 +160,7 @@ def model(spec: EncoderSpec, inputs: Traffic) -> Traffic:
     return {"o": encode_floats(_blocks(spec, inputs), spec.block, spec.rounding, spec.scale_rule)}
 
 
-def _patterns(source: FloatType, values: NDArray[np.float64]) -> NDArray[np.int64]:
+def _patterns(source: FloatType, values: NDArray[Any]) -> NDArray[np.int64]:
     """The bits of a float near each magnitude, and at most the largest finite one."""
     largest = source.values(np.array([source.infinity - 1]))
     narrow = np.minimum(values, largest).astype(np.float16 if source == FP16 else np.float32)

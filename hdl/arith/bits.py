@@ -40,6 +40,15 @@ def leading_zeros(value: Value) -> Value:
     return search(value, 1 << (len(value) - 1).bit_length())
 
 
+def shift_up(m: Module, magnitude: Value, searched: Value) -> tuple[Value, Value]:
+    """The magnitude, shifted up by the leading zeros of `searched`, and their count."""
+    zeros, normal = named(m, "zeros", leading_zeros(searched)), magnitude
+    for step in reversed(range(len(zeros))):  # the count's highest bit is known first
+        moved = normal.shift_left(1 << step)[: len(magnitude)]
+        normal = named(m, f"normal_by{1 << step}", Mux(zeros[step], moved, normal))
+    return normal, zeros
+
+
 def top_bits(value: Value, width: int) -> Value:
     """The highest `width` bits, padded below if need be. The lowest also stands for any dropped."""
     spare = len(value) - width

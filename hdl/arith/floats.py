@@ -8,7 +8,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from blockspike.golden.floats import FloatType
-from blockspike.hdl.arith.bits import leading_zeros, named, shift_right_sticky, top_bits
+from blockspike.hdl.arith.bits import named, shift_right_sticky, shift_up, top_bits
 from blockspike.hdl.streams import register
 
 
@@ -49,15 +49,6 @@ class Float:
         return self.field.all() & ~self.fraction.any()
 
 
-def _shift_up(m: Module, magnitude: Value, searched: Value) -> tuple[Value, Value]:
-    """The magnitude, shifted up by the leading zeros of `searched`, and their count."""
-    zeros, normal = named(m, "zeros", leading_zeros(searched)), magnitude
-    for step in reversed(range(len(zeros))):  # the count's highest bit is known first
-        moved = normal.shift_left(1 << step)[: len(magnitude)]
-        normal = named(m, f"normal_by{1 << step}", Mux(zeros[step], moved, normal))
-    return normal, zeros
-
-
 def normalise(
     m: Module, magnitude: Value, exponent: Value, *, subnormals: bool
 ) -> tuple[Value, Value]:
@@ -68,7 +59,7 @@ def normalise(
     width, searched = len(magnitude), magnitude
     if subnormals:  # a marker stops the shift
         searched = named(m, "searched", magnitude | (Const(1 << width) >> exponent)[:width])
-    normal, zeros = _shift_up(m, magnitude, searched)
+    normal, zeros = shift_up(m, magnitude, searched)
     is_normal = normal[-1] if subnormals else magnitude.any()
     return normal, named(m, "field", Mux(is_normal, (exponent - zeros)[: len(exponent)], 0))
 
@@ -138,7 +129,7 @@ class FloatRounder(wiring.Component):
             return top_bits(magnitude, size), self._held(m, "field", field)
         lowest = self.lowest
         if not self.normalised:
-            magnitude, zeros = _shift_up(m, magnitude, magnitude)
+            magnitude, zeros = shift_up(m, magnitude, magnitude)
             exponent = named(m, "lowered", exponent - zeros)
             lowest -= len(magnitude) - 1
         magnitude = self._held(m, "normal", top_bits(magnitude, min(size, len(magnitude))))

@@ -11,7 +11,7 @@ from amaranth.lib.wiring import In, Out
 
 from blockspike.golden.linear.encoder import EncoderSpec
 from blockspike.golden.rotation import Rotation
-from blockspike.hdl.arith.bits import leading_zeros, maximum, named, top_bits
+from blockspike.hdl.arith.bits import maximum, named, shift_up, top_bits
 from blockspike.hdl.linear.encoding.align import Aligner, Reach, Unpacking, peak_of, unpack
 from blockspike.hdl.linear.encoding.elements import (
     ElementRounder,
@@ -227,10 +227,10 @@ class Encoder(wiring.Component):
         floor = self._floor + form.offset + bits - levels + rotation.shift
         highest = form.not_finite - 1 + bits
         m.submodules.scale = scale = ScaleChooser(spec.block, rule, floor, highest, clamps=True)
-        zeros = named(m, "zeros", leading_zeros(peak))
+        normal, zeros = shift_up(m, peak, peak)
         m.d.comb += [
             scale.peak.eq(top + bits - zeros),
-            scale.reached.eq(rule.reached(named(m, "normal_peak", (peak << zeros)[:bits]))),
+            scale.reached.eq(rule.reached(normal)),
             scale.is_zero.eq(~peak.any()),
             scale.not_finite.eq(not_finite),
         ]

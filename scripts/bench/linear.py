@@ -40,10 +40,7 @@ _ENCODERS: list[tuple[dict[str, Any], peers.Peer | None]] = [
 ]
 _ARRAYS: list[dict[str, Any]] = [
     {"stages": 3},
-    {"stages": 2},
-    {"stages": 4},
     {"style": "systolic"},
-    {"style": "systolic", "adder": "full"},
 ]
 
 
@@ -82,7 +79,7 @@ def _reordered(verilog: str, seed: int) -> str:
 
 def _against(figures: list[float], peer: peers.Peer | None) -> list[Any]:
     if peer is None:
-        return [*figures, *[None] * len(_PEERS)]
+        return [*figures[:3], None, *[None] * len(_PEERS)]
     leads = (f"{peer.area_delay / product:.2f}x" for product in figures[2:])
     return [*figures, peer.name, peer.area_delay, *leads]
 
@@ -104,16 +101,16 @@ def rows(inputs: BenchInputs) -> Iterator[Table]:
     flows = [flow, _Flow(library, flow.orderings, "area"), _Flow(load_library(), flow.orderings)]
     plain = [_against_plain(each, DotCoreSpec(lanes=lanes["lanes"])) for each in flows[:few]]
     yield Table("linear-plain", ["Library", "Script", "Ours", "Plain", "Lead"], plain)
-    encoders = [
-        [_words(settings), *_against(flow.unit("encoder", **settings, **lanes), peer)]
-        for settings, peer in _ENCODERS[:few]
-    ]
+    encoders = []
+    for settings, peer in _ENCODERS[:few]:
+        figures = (flow if peer else once).unit("encoder", **settings, **lanes)
+        encoders.append([_words(settings), *_against(figures, peer)])
     yield Table("linear-encoders", ["Options", *_FIGURES, *_PEERS], encoders)
-    dots = [
-        [f"`{name}`", *flow.unit("dot", format=name, **lanes)]
+    dots: list[list[Any]] = [
+        [f"`{name}`", *once.unit("dot", format=name, **lanes)[:3]]
         for name in ("bbfp4_2", "bfp5", "bfp5_s2")[:few]
     ]
-    yield Table("linear-dots", ["Format", *_FIGURES], dots)
+    yield Table("linear-dots", ["Format", *_FIGURES[:3]], dots)
     size = {"rows": 4, "columns": 1} if inputs.tiny else {}
     arrays = [_array(once, settings | size) for settings in _ARRAYS[:few]]
     yield Table(

@@ -9,7 +9,13 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from blockspike.golden.floats import FloatType
-from blockspike.hdl.arith.bits import leading_zeros, maximum, named, shift_right_sticky, top_bits
+from blockspike.hdl.arith.bits import (
+    maximum,
+    named,
+    shift_right_sticky,
+    shift_up,
+    top_bits,
+)
 from blockspike.hdl.arith.floats import Float
 from blockspike.hdl.repeats import Repeatable
 
@@ -60,8 +66,7 @@ class Unpacker(Repeatable):
         exponent = x.exponent
         if depth:
             marked = Cat(Const(1, 1), significand[-depth:])  # the one stops the shift
-            zeros = named(m, "zeros", leading_zeros(marked))
-            significand = named(m, "normal", (significand << zeros)[:width])
+            significand, zeros = shift_up(m, significand, marked)
             exponent = (
                 Mux(x.field.any(), x.field + form.offset, depth - zeros) if form.offset else x.field
             )

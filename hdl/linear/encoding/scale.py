@@ -44,7 +44,7 @@ class ScaleRule:
             else (fits(step), rule == "ceil")
             for step in range(-octave, octave)
         ]
-        passed = sum(edge <= (1, False) for edge in edges)
+        passed = sum(edge < 1 or (edge == 1 and not stays) for edge, stays in edges)
         inner = [(edge, stays) for edge, stays in edges[passed:] if edge < 2]
         unit = max((edge.denominator for edge, _ in inner), default=1)
         thresholds = tuple(int(2 * unit * edge) + stays for edge, stays in inner)

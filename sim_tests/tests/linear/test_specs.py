@@ -1,10 +1,13 @@
 """What the linear units refuse, and what they call themselves."""
 
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import pytest
 
 from blockspike import InputError, VerificationError
+from blockspike.hdl import Encoder
 from blockspike.hdl.catalogue import UNITS
 from blockspike.hdl.emit import emit, module_name
 from blockspike.sim_tests.harness.verify import verify
@@ -67,3 +70,11 @@ def test_a_planted_fault_in_the_encoder_is_caught(settings, old, new):
     assert old in design.verilog
     with pytest.raises(VerificationError, match="is wrong"):
         verify(unit, spec, design=replace(design, verilog=design.verilog.replace(old, new)))
+
+
+@pytest.mark.parametrize("name", ["bbfp4_2", "bfp5_s2"])
+def test_an_encoder_that_is_given_the_peak_agrees(name):
+    unit = replace(UNITS["encoder"], component=partial(Encoder, peak_given=True))
+    spec = unit.spec(format=name, lanes=4)
+    values = unit.stimulus(spec, np.random.default_rng(0))["i"]["values"][::4]
+    verify(unit, spec, inputs={"i": {"values": values, "peak": (values >> 10 & 31).max(axis=1)}})
