@@ -58,7 +58,7 @@ def with_gated_clocks(verilog: str, spec: AcceleratorSpec) -> str:
     end = verilog.index("endmodule")
     top = verilog[:end]
     for part, (stirs, wakes, linger) in _parts(spec).items():
-        top, found = re.subn(rf"( {part}\d* \(\s*\.clk)\(clk\)", rf"\1({part}_clk)", top)
+        top, found = re.subn(rf"(\s{part}\d*\s+\(\s*\.clk)\(clk\)", rf"\1({part}_clk)", top)
         assert found, part
         top += _GATE.format(part=part, stirs=stirs, wakes=wakes, linger=f"20'd{linger}")
     return top + verilog[end:]
