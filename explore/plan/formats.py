@@ -50,6 +50,10 @@ def losses(
     found = {}
     for recipe in recipes:
         spec = format_probe(recipe, fixed)
-        own = {"nonlinear": fixed.get("nonlinear_format"), "exponent_bits": spec.exponent_bits}
-        found[recipe] = benchmark.scores(replace(emulation_of(spec), **own))
+        emulation = replace(
+            emulation_of(spec),
+            nonlinear=fixed.get("nonlinear_format"),
+            exponent_bits=spec.exponent_bits,
+        )
+        found[recipe] = benchmark.scores(emulation)
     return found

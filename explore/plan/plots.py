@@ -17,7 +17,9 @@ _MARKERS = "os^Dv<>"
 def fronts(plan: Record) -> Figure:
     """The finalists' rates and energy against their area."""
     designs = [*plan["front"], *(d for d in plan["by_format"] if d not in plan["front"])]
-    panels = [(f"{name.capitalize()}, tokens a second", name, "tokens_per_s", 1) for name in PHASES]
+    panels = [
+        (f"{name.capitalize()}, tokens a second", name, "tokens_per_s", 1.0) for name in PHASES
+    ]
     if plan["best"]["prefill"]["joules_per_token"]:
         panels.append(("Prefill, mJ a token with DRAM", "prefill", "joules_per_token", -1e3))
     figure = Figure(figsize=(12.4, 4), layout="constrained")

@@ -113,7 +113,7 @@ def _values(name: str, option: Option, listed: str) -> list[Any]:
         # A file's name or a time may hold a space.
         items = [listed] if isfile(listed) else re.split("[,;]", listed)  # noqa: PTH113
         return [item.strip() for item in items if item.strip()]
-    read = {bool: _TRUTHS.__getitem__}.get(option.kind, option.kind)
+    read = _TRUTHS.__getitem__ if option.kind is bool else option.kind
     try:
         return [read(item.lower()) for item in split_list(listed)]
     except (KeyError, ValueError):

@@ -36,7 +36,7 @@ _REQUESTS: tuple[dict[str, Any], ...] = (
 _HEADER = ("Plan", "Chip", "mm2 by `area`", "Error", "Period by `area`, ns", "Error")
 
 
-@dataclass(frozen=True)
+@dataclass
 class _RandomTensors:
     spec: AcceleratorSpec
     shape: ModelShape

@@ -49,7 +49,7 @@ def rows(inputs: BenchInputs) -> Iterator[Table | Picture]:
         (llama := folder / "llama-3-8b.json").write_text(json.dumps(LLAMA_3_8B), encoding="utf-8")
         asked = [(inputs.model, 20, goal) for goal in ("prefill", "decode", "efficiency")]
         asked += [(str(llama), 50, goal) for goal in ("prefill", "decode")]
-        lines = []
+        lines: list[list[Any]] = []
         for model, area, goal in asked[:: 4 if inputs.tiny else 1]:
             found = plan(model, area=area, maximise=goal, flow=flow, **held)
             if not lines:

@@ -42,7 +42,7 @@ class Table:
     name: str
     header: Sequence[str]
     #: Text is kept as it is, a number is rounded by `figure`, and None leaves its cell empty.
-    rows: Sequence[Sequence[str | float | None]]
+    rows: Sequence[Sequence[Any]]
 
     def markdown(self) -> str:
         lines = [
