@@ -3,9 +3,13 @@ import json
 import pytest
 from click.testing import CliRunner
 
+from blockspike.explore.plan.formats import losses
 from blockspike.explore.sweep import runner
+from blockspike.explore.sweep.accuracy import Benchmark
 from blockspike.explore.sweep.operands import model_operands
+from blockspike.explore.sweep.recipes import parse_recipes
 from blockspike.models.perplexity import perplexity
+from blockspike.models.settings import Emulation
 from blockspike.scripts.cli import cli
 from blockspike.sim_tests.harness.simulators import simulator_env
 
@@ -54,3 +58,14 @@ def test_select_overlap_follows_its_weight(tiny_folder, prose, tmp_path):
         assert [candidate["format"] for candidate in choice["candidates"]] == ["bbfp2_0", "bbfp2_1"]
         assert choice["overlap"] == min(choice["candidates"], key=lambda c: c[key])["overlap"]
     assert (tmp_path / "overlap.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_plan_scores_each_format_as_its_chip_computes(tiny_folder, prose):
+    model = str(tiny_folder("llama"))
+    recipes = parse_recipes("bfp3, bfp5_s2+rotate")
+    scores = losses(recipes, {}, Benchmark(model, prose, 2, 32, chip=True))
+    for recipe, emulation in zip(
+        recipes, (Emulation("bfp3"), Emulation("bfp5_s2", rotate=True)), strict=True
+    ):
+        alone = perplexity(model, prose, emulation, windows=2, context=32, chip=True)
+        assert scores[recipe]["perplexity"] == pytest.approx(alone.perplexity, rel=1e-5)
