@@ -38,7 +38,7 @@ def rows(inputs: BenchInputs) -> Iterator[Table]:
     flow = replace(flow, map_memories=True, operands=operands)
     settings = ["function=softmax,silu", "interpolate=yes,no", "lanes=8", "max_row=64"]
     if inputs.tiny:
-        settings = ["function=silu", "lanes=1", "max_row=64"]
+        settings = ["function=silu", "lanes=2", "max_row=64"]
     lines = [
         [
             record["parameters"]["function"],
