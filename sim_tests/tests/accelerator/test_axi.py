@@ -1,9 +1,9 @@
 """The bus: a driver written from the manual, and proofs of AXI's rules."""
 
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
-import pyosys
 import pytest
 
 from blockspike import AcceleratorSpec
@@ -92,7 +92,8 @@ def holds_for_ever(verilog, claims):
             "opt_clean",
         ]
         run_yosys([*passes, "write_aiger -zinit part.aig"], work)
-        abc = Path(pyosys.__file__).with_name("yosys-abc")
+        # Importing pyosys would make later libraries' symbols global, which breaks SciPy.
+        abc = Path(find_spec("pyosys").origin).with_name("yosys-abc")
         log = run_tool(
             "ABC", [abc, "-c", "read part.aig; fold; strash; pdr"], timeout=600, cwd=work
         )

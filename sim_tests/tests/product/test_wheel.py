@@ -18,12 +18,11 @@ def test_the_installed_package_works_from_another_folder(tmp_path):
     subprocess.run([*pip, "--no-build-isolation", "--target", site, source], check=True)
     shutil.rmtree(source)
     assert {p.name.split("-")[0] for p in site.iterdir()} == {"bin", "blockspike"}
-    data = [p for p in ROOT.glob("[!.b]*/**/*.*") if p.suffix in (".cpp", ".j2", ".js", ".toml")]
-    assert all(
-        (site / "blockspike" / p.relative_to(ROOT)).exists()
-        for p in data
-        if "src" not in p.relative_to(ROOT).parts
-    )
+    kinds = ".c", ".cpp", ".csv", ".h", ".j2", ".toml"
+    data = [p.relative_to(ROOT) for p in ROOT.glob("[!.b]*/**/*.*") if p.suffix in kinds]
+    shipped = [p for p in data if not {"src", "tests"} & set(p.parts)]
+    assert {p.suffix for p in shipped} == set(kinds)
+    assert [p for p in shipped if not (site / "blockspike" / p).exists()] == []
 
     work.mkdir()
 
