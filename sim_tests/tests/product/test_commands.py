@@ -67,7 +67,7 @@ def test_a_failed_verification_exits_with_1_and_keeps_the_waves(monkeypatch, tmp
         ("verilog dot --lanes many", "not a valid integer"),
         ("verilog array --columns 4096", "from 1 to 128"),
         ("verilog array --adder full", "does not apply"),
-        ("verilog accelerator --bus-bits 48", "power of two"),
+        ("verilog accelerator --bus-bits 48", "must be one of 32, 64"),
     ],
 )
 def test_bad_parameters_are_refused_and_nothing_is_written(line, cause, tmp_path):
