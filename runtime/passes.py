@@ -99,6 +99,8 @@ class Passes:
         # the array, which goes on to the next tile.
         length: float = max(p.rows, spec.tile_cycles)
         self._waited = max((2 * spec.chain + 2) * (not is_final) - length, 0)
+        if not is_final and not self._waited:
+            length += p.rows % 2  # an odd pass ends in the bank in which the next one begins
         length += self._waited
         if self._start_rows and not depth:
             at_adders = begin + spec.array_latency + 4

@@ -121,6 +121,9 @@ def _of_row_operation(
         written = beats(touched["result"], bus)
         padding = whole(r.width, spec.item_values) * spec.item_values // spec.lanes - row
         tail = through + encoder.latency - spec.rows // spec.lanes + 6
+        if r.result_kind == Output.VALUE_CODES:  # the encoder stands while a block's strips leave
+            blocks = whole(r.width, spec.item_values) * spec.chain
+            padding += blocks * (spec.rows // layout.strip - 1)
     # The unit empties before and after a reduction, and a row's padding can be made meanwhile.
     waits = (passes - 1) * (through + spec.vector.cycles_through(Operation.MEAN) - 1)
     each = passes * row + waits
