@@ -169,8 +169,8 @@ def _round_block(
     steps = np.array([0, *(fmt.scale.neighbours() if search else ())], np.int32)[:, None]
     fields = np.where(first > 0, (first + steps).clip(1, fmt.scale.nan - 1), first)
     units = fmt.units(fields, tensor_scale)
-    scaled: Floats = wanted[:, None] / units.clip(np.finfo(np.float32).tiny).astype(np.float32)
-    np.multiply(scaled, units > 0, out=scaled)
+    scaled: Floats = np.divide(wanted[:, None], units.clip(np.finfo("f4").tiny).astype(np.float32))
+    scaled *= units > 0
     rounded = partial(_rounded, fmt, emulation.rounding)
     moved = spread_errors(scaled.reshape(len(wanted), -1), factor, rounded)
     elements = rounded(moved)
