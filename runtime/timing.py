@@ -130,7 +130,7 @@ def _of_row_operation(
     core: float = (r.rows - 1) * max(each, row + padding) + each - through * (passes - 1) + padding
     head = 3.0
     if function := r.nonlinear(spec):
-        head += spec.nonlinear.latency + 2 * (row - 1) * (function is SOFTMAX)
+        head += spec.nonlinear.latency + 1 + 2 * (row - 1) * (function is SOFTMAX)
 
     read = {name: beats(touched[name], bus) for name in ("x", "y") if name in touched}
     read["x"] *= passes

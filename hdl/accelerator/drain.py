@@ -18,6 +18,7 @@ from blockspike.hdl.accelerator.parts import (
     moves,
     new_stream,
     report,
+    skid,
     state,
     update,
 )
@@ -76,7 +77,8 @@ class Drain(wiring.Component):
             job.finishes.eq(ends_group & last_group),
         ]
         out = hold(m, "out", piece)
-        wiring.connect(m, out, wiring.flipped(self.o))
+        # Otherwise a stall would run from the write port through the array to the weight buffer.
+        wiring.connect(m, skid(m, "given", out), wiring.flipped(self.o))
         lost_halves = register(m, Cat(lost), takes, "lost_halves").any()
         infinite = register(
             m, self.i.payload.overflow | any_infinite(sums, live), takes, "infinite"

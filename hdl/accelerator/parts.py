@@ -57,18 +57,23 @@ def hold(m: Module, name: str, source: Any) -> Any:
     return held
 
 
-def decouple(m: Module, name: str, source: Any) -> Any:
-    """The stream behind two registers, so that no signal passes through in either direction."""
+def skid(m: Module, name: str, source: Any) -> Any:
+    """The stream with no delay, but with a spare register, so that a stall does not pass back."""
     parked = Signal(name=f"{name}_parked")
     through = new_stream(f"{name}_in", source.payload.shape())
-    spare = register(m, source.payload, source.valid & ~parked & ~through.ready, f"{name}_spare")
+    spare = register(m, through.payload, 1, f"{name}_spare")  # one multiplexer holds and gives it
     m.d.comb += [
         source.ready.eq(~parked),
         through.valid.eq(source.valid | parked),
         through.payload.eq(Mux(parked, spare, source.payload)),
     ]
     m.d.sync += parked.eq(through.valid & ~through.ready)
-    return hold(m, name, through)
+    return through
+
+
+def decouple(m: Module, name: str, source: Any) -> Any:
+    """The stream behind two registers, so that no signal passes through in either direction."""
+    return hold(m, name, skid(m, name, source))
 
 
 def fork(m: Module, source: Any, takers: Sequence[Any]) -> None:

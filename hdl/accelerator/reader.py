@@ -66,17 +66,18 @@ class Prefetcher(wiring.Component):
         final = named(m, "final", Mux(ends, last[:short], self.buffer.burst - 1))
         update(m, beat, (loads, run.address[low:]), (asks, Cat(Const(0, short), beat[short:] + 1)))
         update(m, active, (loads, 1), (asks & ends, 0))
-        # A burst is charged a cycle late, which the test for room allows for.
+        # A burst is charged a cycle late. Until then the test for room takes it to be a whole one.
         charge = Signal(range(self.buffer.burst + 1))
+        has_room = Signal(init=1)
+        left = named(m, "left", (room - charge + buffer.frees)[: len(room)])
         m.d.sync += [
             charge.eq(Mux(asks, (final - beat[:short])[:short] + 1, 0)),
-            room.eq(room - charge + buffer.frees),
+            room.eq(left),
+            has_room.eq(Mux(asks, left >= 2 * self.buffer.burst, left >= self.buffer.burst)),
         ]
         index = register(m, run.index, loads, "index")
         m.d.comb += [
-            request.valid.eq(
-                active & (room >= charge + self.buffer.burst) & self._rested(m, charge)
-            ),
+            request.valid.eq(active & has_room & self._rested(m, charge, asks)),
             *assign(request.payload, beat=beat, final=Cat(final, beat[short:]), index=index),
             self.runs.ready.eq((~active | asks & ends) & self._note_replays(m, buffer, loads)),
         ]
@@ -92,13 +93,15 @@ class Prefetcher(wiring.Component):
         ]
         return m
 
-    def _rested(self, m: Module, charge: Value) -> Value:
+    def _rested(self, m: Module, charge: Value, asks: Value) -> Value:
         """A lone bank is filled in every other cycle at most, so that it can be read meanwhile."""
         if self.buffer.banks > 1:
             return Const(1)
         owed = Signal(range(2 * self.buffer.burst))
         update(m, owed, (charge.any(), 2 * charge - 2), (owed.any(), owed - 1))
-        return ~charge.any() & ~owed.any()
+        rested = Signal(init=1)
+        m.d.sync += rested.eq(~asks & (charge <= 1) & (owed <= 1))
+        return rested
 
     def _note_replays(self, m: Module, buffer: BeatBuffer, loads: Value) -> Value:
         """Tell the buffer where each repeated run will lie. Returns whether one more may come."""

@@ -193,10 +193,11 @@ class VectorFeed(wiring.Component):
         job, steps = Job(m, hold(m, "queued", self.jobs)), moves(m, "steps", self.o)
         at, now = Position(m, job, steps, spec.lanes), job.now
         present, visible = at.present(), at.visible()
+        answers = decouple(m, "answered", self.answers)
         applies = named(m, "applies", now.function.any())
         needs_y = named(m, "needs_y", now.y_kind.any() & ~at.reduces)
         absent = Mux(now.operation == Operation.ADD, 0, _ONE)
-        for lane, answer in enumerate(self.answers.payload["values"]):
+        for lane, answer in enumerate(answers.payload["values"]):
             half = Mux(applies, answer, self.plain.payload.word_select(lane, 16))
             x = _convert(m, f"widen_x{lane}", half, widens=True).y
             x = Mux(
@@ -214,10 +215,10 @@ class VectorFeed(wiring.Component):
             now.operation == Operation.CENTRE,
             *(REDUCTIONS[k] for k in (Operation.CENTRE, Operation.NORMALISE)),
         )
-        has_x = Mux(applies, self.answers.valid, self.plain.valid)
+        has_x = Mux(applies, answers.valid, self.plain.valid)
         m.d.comb += [
             self.o.valid.eq(job.active & has_x & (self.y.valid | ~needs_y)),
-            self.answers.ready.eq(steps & applies),
+            answers.ready.eq(steps & applies),
             self.plain.ready.eq(steps & ~applies),
             self.y.ready.eq(steps & needs_y),
             *assign(beat, scalar=now.scalar, last=at.ends_pass),
