@@ -30,10 +30,9 @@ def prepare_activations(line: Timeline, spec: ProductSpec, a: Value, *, shared: 
 
 def sum_products(line: Timeline, spec: ProductSpec, a: Prepared, b: Value) -> list[Plane]:
     """The bits of the exact sum, lowest first."""
-    width = spec.sum_bits(len(Value.cast(b)) // spec.b.element_bits)
     if isinstance(a, PlainProducts):
-        return [a.total(line, b, spec.b, width)]
-    heap = BitHeap(line, "sum", width)
+        return [a.total(line, b, spec)]
+    heap = BitHeap(line, "sum", spec.sum_bits(len(Value.cast(b)) // spec.b.element_bits))
     a.accumulate(line, heap, split(line, "b", b, spec.b))
     line.begin_part("compressor_tree", _TREE)
     return heap.total()
