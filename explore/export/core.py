@@ -16,6 +16,7 @@ from blockspike.hdl.emit import Design, emit
 from blockspike.hdl.unit import Unit
 from blockspike.support.errors import InputError
 from blockspike.support.files import atomic_folder
+from blockspike.synth.fpga import fpga_script
 
 Files = dict[str, str | bytes]
 
@@ -82,6 +83,8 @@ def export_files(unit: Unit[Any], spec: Any, options: ExportOptions) -> Files:
         files |= macro_files(design, rams, find_models(options.ihp_models, rams))
         files[f"{name}_ihp.f"] = f"rtl/{name}.v\nrtl/{name}_rams_ihp.v\n"
     files |= {f"{name}.json": design.manifest_text, **design.images, **software}
+    reading, writing = f"read_verilog -sv {' '.join(rtl)}\n", f"write_json {name}_ecp5.json\n"
+    files[f"{name}_ecp5.ys"] = reading + fpga_script(design.top, "ecp5") + writing
     files["tb/testbench.v"] = bench.verilog
     files |= {f"vectors/{file}": text for file, text in bench.vectors.items()}
     facts: dict[str, Any] = {

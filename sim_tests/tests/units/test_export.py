@@ -23,6 +23,7 @@ from blockspike.synth.yosys import run_yosys, workspace
 MAC = ["mac", "--format", "bbfp2_1", "--block-size", "4"]
 SOFTMAX = ["nonlinear", "--function", "softmax", "--lanes", "2", "--max-row", "64"]
 QUICK = ["--no-costs", "--period", "5"]
+ECP5_CELLS = ("LUT4", "CCU2C", "TRELLIS_FF")
 #: IHP's models are not ours to ship.
 IHP_MODELS = os.environ.get("IHP_MODELS")
 
@@ -103,6 +104,14 @@ def test_fusesoc_runs_the_core(mac, tmp_path):
     fusesoc = [sys.executable, "-m", "fusesoc.main", "--cores-root", "core"]
     done = run(tmp_path, *fusesoc, "run", "--target", "sim", f"blockspike:ip:{top}")
     assert f"PASS {top}" in done.stdout + done.stderr
+
+
+def test_the_ecp5_script_gives_a_netlist_that_passes_the_testbench(tmp_path):
+    folder = export(tmp_path, "dot", "--lanes", "4", *QUICK)
+    models = ["techmap -autoproc -map +/lattice/cells_sim_ecp5.v", "opt -purge", "splitnets"]
+    run_yosys(["script dot_ecp5.ys", *models, "write_verilog -noattr rtl/dot.v"], folder)
+    assert all(f'"type": "{cell}"' in (folder / "dot_ecp5.json").read_text() for cell in ECP5_CELLS)
+    assert "PASS dot" in run(folder, "make", "test").stdout
 
 
 @pytest.mark.skipif(not shutil.which("sta"), reason="OpenSTA is not installed")
