@@ -21,7 +21,6 @@ DESIGNS: dict[str, dict[str, Any]] = {
     "ttfs_neuron": {},
     "ttfs_layer": {},
 }
-_FITTED = ("mac", "int8_mac", "fp16_mac", "encoder", "dot", "array")
 _COMPARED = {"Area": "area_um2", "Period": "period_ns", "Energy": "energy_pj"}
 
 
@@ -39,12 +38,11 @@ def rows(inputs: BenchInputs) -> Iterator[Row | Table]:
 
     operands = synthetic_operands()
     flows = [Flow(cells, verify=False, operands=operands) for cells in (load_library(), library)]
-    pairs = [[cost_unit(name, flow, **DESIGNS[name]) for flow in flows] for name in _FITTED[:count]]
-    errors = [
-        [title, *(_percent(ours[key], real[key]) for ours, real in pairs)]
-        for title, key in _COMPARED.items()
-    ]
-    yield Table("costs-built-in", ["", *map(_label, _FITTED[:count])], errors)
+    errors = []
+    for name in list(DESIGNS)[:count]:
+        ours, real = (cost_unit(name, flow, **DESIGNS[name]) for flow in flows)
+        errors.append([_label(name), *(_percent(ours[k], real[k]) for k in _COMPARED.values())])
+    yield Table("costs-built-in", ["Unit", *_COMPARED], errors)
 
 
 def _label(name: str) -> str:

@@ -49,7 +49,15 @@ def test_the_built_in_library_reads_back_as_its_table():
     generic = load_library()
     assert generic.driving_cell == "buf_4"
     nand = generic.cells["nand2_1"].pins["Y"]
-    assert (nand.delay_ns, nand.ns_per_ff) == pytest.approx((0.048, 0.0043), rel=1e-3)
+    assert (nand.delay_ns, nand.ns_per_ff) == pytest.approx((0.049, 0.00425), rel=1e-3)
+    edges = {
+        cell: {
+            (arc.source, arc.source_edge == arc.edge) for arc in generic.cells[cell].pins["Y"].arcs
+        }
+        for cell in ("nand2b_1", "mux2_1")
+    }
+    assert edges["nand2b_1"] == {("A", True), ("B", False)}
+    assert edges["mux2_1"] == {("A", True), ("B", True), ("S", True), ("S", False)}
 
 
 @pytest.mark.parametrize(

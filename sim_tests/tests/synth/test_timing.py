@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from blockspike.explore.costs import Flow, cost_unit
 from blockspike.support.errors import InputError
 from blockspike.synth import hierarchy, mapping
 from blockspike.synth.area import synthesize
@@ -50,11 +51,18 @@ def test_the_period_matches_a_hand_calculation():
       assign y = second;
     endmodule"""
     cost = synthesize(design, "top").cost
-    load_ff = 1.4 + 10 * 0.2  # a data pin and its wire
-    clock_to_output = 0.190 - 0.25 * 0.1 + 0.0027 * load_ff  # with a perfectly sharp clock
-    assert cost["period_ns"] == pytest.approx(clock_to_output + 0.15, abs=0.001)
+    load_ff = 1.16 * 1.4 + 10 * 0.2  # a data pin at its worst, and its wire
+    clock_to_output = 0.170 - 0.25 * 0.1 + 0.0029 * load_ff  # with a perfectly sharp clock
+    slew = 0.018 - 0.03 * 0.1 + 1.15 * 0.0029 * load_ff
+    set_up = 0.145 + 0.34 * (slew - 0.1)
+    assert cost["period_ns"] == pytest.approx(clock_to_output + set_up, abs=0.001)
     assert cost["critical_path"]["from"] == "first"
     assert cost["delay_ns"] == 0
+
+
+@pytest.mark.parametrize(("unit", "on_sg13g2_ns"), [("mac", 2.77), ("int8_mac", 4.21)])
+def test_the_built_in_library_promises_no_quicker_clock_than_the_real_one(unit, on_sg13g2_ns):
+    assert 0.97 < cost_unit(unit, Flow(verify=False))["period_ns"] / on_sg13g2_ns < 1.1
 
 
 @pytest.mark.skipif(not has_opensta(), reason="OpenSTA is not installed")
