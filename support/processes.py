@@ -1,6 +1,7 @@
 """Child processes that cannot hang the caller or outlive it."""
 
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -10,6 +11,9 @@ from pathlib import Path
 
 from blockspike.support.errors import ToolError
 from blockspike.support.files import scratch_root
+
+#: The word as tools and Python write it, and not as a part of a signal's name.
+_ERROR = r"ERROR\b|Error\b|\berror:|syntax error"
 
 
 def run_tool(
@@ -80,5 +84,5 @@ def end_with_parent() -> None:
 def _cause(output: str) -> str:
     """The tool's first error lines, or failing that its last words."""
     lines = [line.strip() for line in output.splitlines() if line.strip()]
-    errors = [line for line in lines if "error" in line.lower()]
+    errors = [line for line in lines if re.search(_ERROR, line)]
     return "\n".join(errors[:3] or lines[-3:]) or "it printed nothing"

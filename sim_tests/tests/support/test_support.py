@@ -107,6 +107,12 @@ def test_a_tool_and_its_children_end_with_a_killed_parent(work):
         assert select.select([alive], [], [], 30)[0]  # the pipe closes when `sleep` ends
 
 
+def test_a_tool_s_failure_is_told_by_its_error_and_not_by_a_signal_s_name():
+    log = "for k in 1 2 3; do echo tag_error top.error; done; echo ERROR: no room; seq 9; exit 1"
+    with pytest.raises(ToolError, match=r"status 1: ERROR: no room$"):
+        run_tool("sh", ["sh", "-c", log], timeout=60)
+
+
 def test_a_slow_tool_is_stopped():
     with pytest.raises(ToolError, match="did not finish"):
         run_tool("sleep", ["sleep", "100"], timeout=0.05)
