@@ -58,6 +58,13 @@ def scaled_to_float32(integers: NDArray[Any], powers: NDArray[Any]) -> NDArray[n
         return np.ldexp(exact.astype(np.float64), powers.astype(np.int32)).astype(np.float32)
 
 
+def cancels_to_each_bit(operands: NDArray[np.float32], sums: NDArray[np.float32]) -> bool:
+    """Whether some sum lies 1 octave below its operand, some 2, and so on for every shift."""
+    live = np.isfinite(operands) & np.isfinite(sums) & (sums != 0)
+    lost = np.frexp(operands[live])[1] - np.frexp(sums[live])[1]
+    return set(range(1, FP32.fraction_bits + 1)) <= set(lost.tolist())
+
+
 def accumulate_runs(terms: NDArray[np.float32], last: NDArray[Any]) -> dict[str, NDArray[Any]]:
     """Add each run of terms in order, from +0. `overflow` marks runs whose sum became infinite."""
     runs = np.split(terms, np.flatnonzero(last) + 1)[:-1]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from blockspike.golden.floats import accumulate_runs, scaled_to_float32
+from blockspike.golden.floats import accumulate_runs, cancels_to_each_bit, scaled_to_float32
 from blockspike.golden.formats import BLOCK_SIZES, Format
 from blockspike.golden.linear.mac import random_ends
 from blockspike.golden.linear.operands import (
@@ -99,6 +99,23 @@ def _extremes(spec: DotSpec) -> tuple[bool, bool]:
     return bits - spec.unit_bias < -130, highest + bits - spec.unit_bias > 140
 
 
+def _negated(fmt: Format, codes: NDArray[Any]) -> NDArray[Any]:
+    return -codes % 256 if fmt.twos_complement else codes ^ 1 << fmt.element_bits - 1
+
+
+def _deep_cancellations(spec: DotSpec, lower: int, rng: np.random.Generator) -> Beats:
+    """Runs of a term, the same 1 to 24 octaves lower if the scales reach, and minus the first."""
+    octaves = np.outer(np.tile(np.arange(1, 25), 2), [0, 1, 0])
+    beats = {"last": np.arange(octaves.size) % 3 == 2}
+    for side, fmt, down in (("a", spec.a, octaves // 2), ("b", spec.b, (octaves + 1) // 2)):
+        codes = rng.integers(1, fmt.largest_code + 1, (2, spec.lanes))
+        beats[side] = np.repeat(codes, octaves.size // 2, axis=0)
+        exponents = fmt.bias + 6 - lower - down.ravel()
+        beats[f"{side}_exponent"] = exponents.clip(1, None) << fmt.scale.mantissa_bits
+    beats["a"][2::3] = _negated(spec.a, beats["a"][2::3])
+    return beats
+
+
 def stimulus(spec: DotSpec, rng: np.random.Generator) -> Traffic:
     a, b = operand_rows(spec, spec.lanes, rng, random_rows=240)
     if spec.a.special_codes or spec.b.special_codes:  # most of those rows make NaN
@@ -134,12 +151,11 @@ def stimulus(spec: DotSpec, rng: np.random.Generator) -> Traffic:
     )
     cancelling = pairs(usual_a, usual_b, 24, np.repeat(rng.choice(finite[10:], 24), 2))
     flipped = cancelling["a"][1::2]
-    flipped[:] = (
-        -flipped % 256 if spec.a.twos_complement else flipped ^ 1 << spec.a.element_bits - 1
-    )
+    flipped[:] = _negated(spec.a, flipped)
     flipped[8:, 0] ^= 1
     cancelling["a"][:2] = 0
     parts = [beats, cancelling, pairs([top_a, 0, 0, 0], [0, 0, 0, top_b], 2)]
+    parts.append(_deep_cancellations(spec, lower, rng))
     if any(_extremes(spec)):
         width = spec.sum_bits(spec.lanes) + spec.factor_bits
         for power in (-149 - width // 2, -126 - width + 4, 128 - width + 4):
@@ -161,6 +177,8 @@ def corners(spec: DotSpec, inputs: Traffic) -> dict[str, Any]:
         "run of one block": last[0],
         "cancellation to zero": ((y == 0) & (terms(spec, beats)[last] != 0)).any(),
     }
+    if not (spec.a.scale.two_level or spec.b.scale.two_level):  # whose scales span too little
+        found["cancellation to each bit"] = cancels_to_each_bit(terms(spec, beats)[last], y)
     for side, fmt in (("a", spec.a), ("b", spec.b)):
         if fmt.special_codes:
             found[f"one special code in {side}"] = 1 in fmt.is_special(beats[side]).sum(axis=1)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from blockspike.golden.floats import FP16, accumulate_runs
+from blockspike.golden.floats import FP16, FP32, accumulate_runs, cancels_to_each_bit
 from blockspike.golden.formats import BLOCK_SIZES, Format
 from blockspike.golden.linear.operands import (
     OperandSpec,
@@ -95,9 +95,12 @@ def stimulus(spec: IntegerMacSpec, rng: np.random.Generator) -> Traffic:
     last[:10] = np.arange(size) == size - 1  # the extreme rows stay whole
     last[:, -1] = True
     runs: list[Any] = [(a[0, :1], b[0, :1], [True]), (a.ravel(), b.ravel(), last.ravel())]
+    half = 1 << operands.sum_bits(size) - 1
     for code in extreme_codes(operands.b):
-        length = 4 * size
-        runs.append(([a[0, 0]] * length, [code] * length, np.arange(length) == length - 1))
+        product = int(operands.a.integers(a[0, :1])[0] * operands.b.integers(np.array([code]))[0])
+        fitting = (half - (product > 0)) // abs(product)
+        for length in (fitting, fitting + 1, 4 * size):
+            runs.append(([a[0, 0]] * length, [code] * length, np.arange(length) == length - 1))
     fields = (np.concatenate(parts) for parts in zip(*runs, strict=True))
     return {"i": dict(zip(("a", "b", "last"), fields, strict=True))}
 
@@ -128,16 +131,24 @@ def fp16_stimulus(spec: Fp16MacSpec, rng: np.random.Generator) -> Traffic:
     close = rng.integers(0x3800, 0x4000, (600, 2)) | rng.integers(0, 2, (600, 2)) << 15
     close[1::4] = close[::4] ^ [0x8000, 0] ^ rng.integers(0, 2, (150, 2))
     infinities = [[FP16.infinity, 0x3C00], [FP16.infinity, 0xBC00]]
-    a, b = np.concatenate([pairs, wide, close, infinities]).T
+    # Runs of 2^15, a product from 1 to 23 octaves below it, and -2^15.
+    octaves = np.tile(np.arange(1, FP32.fraction_bits + 1), 2)
+    cancelling = np.tile([[0x7800, 0x3C00], [0x7800, 0x3C00], [0xF800, 0x3C00]], (len(octaves), 1))
+    cancelling[1::3, 0] += rng.integers(0, 0x200, len(octaves)) - (octaves << FP16.fraction_bits)
+    a, b = np.concatenate([pairs, wide, close, infinities, cancelling]).T
     last = random_ends(len(a), 8, rng)
-    last[: len(pairs)], last[-3:] = True, [True, False, True]
+    ends = [True, False, True, *[False, False, True] * len(octaves)]
+    last[: len(pairs)], last[-len(ends) :] = True, ends
     return {"i": {"a": a, "b": b, "last": last}}
 
 
 def fp16_corners(spec: Fp16MacSpec, inputs: Traffic) -> dict[str, Any]:
     a, b = (FP16.values(inputs["i"][name]) for name in "ab")
     y = fp16_model(spec, inputs)["o"]["y"].view(np.float32)
+    with np.errstate(invalid="ignore"):
+        final_products = (a * b)[inputs["i"]["last"].astype(bool)]
     return {
+        "cancellation to each bit": cancels_to_each_bit(final_products, y),
         "two subnormals": (y == 2.0**-48).any(),
         "zero times infinity": ((a == 0) & np.isinf(b)).any(),
         "infinite sum": np.isinf(y).any(),

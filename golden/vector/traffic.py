@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from blockspike.golden.floats import FP32, float32_patterns
+from blockspike.golden.floats import FP32, cancels_to_each_bit, float32_patterns
 from blockspike.golden.traffic import Beats, Traffic, join_beats
 from blockspike.golden.vector.model import Singles, evaluate
 from blockspike.golden.vector.spec import REDUCTIONS, Operation, VectorSpec
@@ -71,7 +71,9 @@ def stimulus(spec: VectorSpec, rng: np.random.Generator) -> Traffic:
         for size, scalar in ((3e38, 2), (0, 0), (np.nan, 1)):
             row = np.full(2 * spec.lanes, size)
             rows.append(row_beats(spec, operation, row, row, scalar))
-    return {"i": join_beats(rows)}
+    x = values(2 * FP32.fraction_bits, 20)
+    near = FP32.values(x.view(np.uint32) ^ 1 << np.arange(len(x)) % FP32.fraction_bits)
+    return {"i": join_beats([*rows, row_beats(spec, Operation.ADD, x, -near, 1)])}
 
 
 def corners(spec: VectorSpec, inputs: Traffic) -> dict[str, Any]:
@@ -87,7 +89,10 @@ def corners(spec: VectorSpec, inputs: Traffic) -> dict[str, Any]:
         for case, reached in cases.items():
             name = f"{operation.name.lower()} {case}"
             found[name] = found.get(name) or reached
-    return found
+    added = [(x, y) for operation, x, y, _ in _rows(inputs["i"]) if operation == Operation.ADD]
+    x, y = np.concatenate(added, axis=1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return found | {"cancellation to each bit": cancels_to_each_bit(x, x + y)}
 
 
 def _rotation(spec: VectorSpec, operands: Operands) -> Traffic:

@@ -43,7 +43,7 @@ def rows(inputs: BenchInputs) -> Iterator[Table]:
     yield Table("verification-faults", ["Check", "Result"], table)
 
 
-def planted_faults(unit: Unit[Any], count: int, seed: int = 1) -> Iterator[bool]:
+def planted_faults(unit: Unit[Any], count: int, seed: int = 2) -> Iterator[bool]:
     """Change one operator at a time, and tell whether the testbench fails."""
     spec = small_spec(unit)
     design = emit(unit, spec)

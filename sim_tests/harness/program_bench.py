@@ -94,8 +94,11 @@ async def run_programs(dut: Any) -> None:
         while not dut.irq.value and before != window.accesses:
             before = window.accesses
             await First(RisingEdge(dut.irq), ClockCycles(dut.clk, _SLICE_CYCLES))
+        offering = any(getattr(dut, f"m_axi_{name}valid").value for name in ("ar", "aw", "w"))
+        quiet = ram.read_if.r_channel.idle() and ram.write_if.b_channel.idle() and not offering
         words = [await host.read_dword(offset) for offset in plan["reads"]]
-        return {"words": words, "memory": bytes(window.memory), "strays": window.strays[:]}
+        memory, strays = bytes(window.memory), window.strays[:]
+        return {"words": words, "memory": memory, "strays": strays, "quiet": quiet}
 
     ends = []
     try:

@@ -96,6 +96,8 @@ def verify_programs(
         status, index, *_ = end["words"]
         outcome = Outcome(Fault(status >> FAULT_SHIFT), index)
         problem = difference(spec, case, wanted, outcome, np.frombuffer(end["memory"], np.uint8))
+        if not end["quiet"]:
+            problem = "it ended with a burst still open"
         if end["strays"]:
             problem = f"it touched address {end['strays'][0]}, outside its window"
         if status & (BUSY | DONE) != DONE:

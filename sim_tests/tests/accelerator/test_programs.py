@@ -80,7 +80,11 @@ def test_a_field_is_never_cut_short():
 
 @pytest.mark.parametrize(
     ("good", "bad"),
-    [("steps & ~chosen_outside;", "steps;"), ("<= head + 6'd1", "<= head + 6'd2")],
+    [
+        ("steps & ~chosen_outside;", "steps;"),
+        ("<= head + 6'd1", "<= head + 6'd2"),
+        ("idle = ~under_way &", "idle = ~under_way |"),
+    ],
 )
 def test_the_bench_catches_a_planted_fault(good, bad):
     design = emit(ACCELERATOR, SPEC)
