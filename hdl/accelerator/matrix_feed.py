@@ -56,7 +56,7 @@ class MatrixFeed(wiring.Component):
         }
         tag = data.StructLayout({**copied, "last": 1, "index": INDEX_BITS})
         m.submodules.weight_buffer = reader = Reader(
-            layout.spec.buffers["weight_buffer"], sizes, tag
+            layout.spec.buffers["weight_buffer"], sizes, tag, layout.item_bits(layout.blocks)
         )
         wiring.connect(m, reader.link, wiring.flipped(self.link))
         run, cut = ahead.o.payload, reader.cuts.payload

@@ -66,14 +66,16 @@ class Prefetcher(wiring.Component):
         final = named(m, "final", Mux(ends, last[:short], self.buffer.burst - 1))
         update(m, beat, (loads, run.address[low:]), (asks, Cat(Const(0, short), beat[short:] + 1)))
         update(m, active, (loads, 1), (asks & ends, 0))
-        # A burst is charged a cycle late. Until then the test for room takes it to be a whole one.
+        # A burst is charged a cycle late. The test for room is made a cycle early, since the bus's
+        # arbiter and every reader's walk hang on it.
         charge = Signal(range(self.buffer.burst + 1))
         has_room = Signal(init=1)
+        size = named(m, "size", (final - beat[:short])[:short] + 1)
         left = named(m, "left", (room - charge + buffer.frees)[: len(room)])
         m.d.sync += [
-            charge.eq(Mux(asks, (final - beat[:short])[:short] + 1, 0)),
+            charge.eq(Mux(asks, size, 0)),
             room.eq(left),
-            has_room.eq(Mux(asks, left >= 2 * self.buffer.burst, left >= self.buffer.burst)),
+            has_room.eq(Mux(asks, left >= size + self.buffer.burst, left >= self.buffer.burst)),
         ]
         index = register(m, run.index, loads, "index")
         m.d.comb += [
@@ -125,10 +127,14 @@ class Unpacker(wiring.Component):
     """Gives one word for each cut, from wherever the last one ended. Bits above it are undefined.
 
     The latest beats wait in a ring of registers. `starved` says that a cut is waiting for more.
+    The ring is sized to give words of the `usual` size with no gap.
     """
 
-    def __init__(self, bus_bits: int, sizes: Collection[int], tag: Any) -> None:
+    def __init__(self, bus_bits: int, sizes: Collection[int], tag: Any, usual: int) -> None:
         self.bus_bits, self.widest, self.step = bus_bits, max(sizes), math.gcd(8, *sizes)
+        # Words of about a beat leave no time to make up for a clash in the buffer's banks.
+        spare = bus_bits * (2 / 3 < usual / bus_bits < 9 / 8)
+        self.size = whole(max(self.widest, usual + spare) + bus_bits - self.step, bus_bits)
         super().__init__(
             {
                 "cuts": In(cut_stream(bus_bits, sizes, tag)),
@@ -140,8 +146,7 @@ class Unpacker(wiring.Component):
         )
 
     def elaborate(self, platform: Any) -> Module:
-        m, bus = Module(), self.bus_bits
-        size = whole(self.widest + bus - self.step, bus)
+        m, size = Module(), self.size
         plan = decouple(m, "plan", self._plan(m, size))
         head, tail = (Signal(range(size), name=name) for name in ("head", "tail"))
         held = Signal(range(size + 1))
@@ -197,8 +202,9 @@ class Reader(wiring.Component):
     A cut's tag must have the `index` of its instruction, to which a bus error is put down.
     """
 
-    def __init__(self, buffer: Buffer, sizes: Collection[int], tag: Any) -> None:
-        self._prefetcher, self._unpacker = Prefetcher(buffer), Unpacker(buffer.width, sizes, tag)
+    def __init__(self, buffer: Buffer, sizes: Collection[int], tag: Any, usual: int = 0) -> None:
+        self._prefetcher = Prefetcher(buffer)
+        self._unpacker = Unpacker(buffer.width, sizes, tag, usual)
         fetches, cuts = (part.signature.members for part in (self._prefetcher, self._unpacker))
         ports = {name: fetches[name] for name in ("runs", "link")}
         super().__init__({**ports, "cuts": cuts["cuts"], "o": cuts["o"], "fault": Out(FAULT)})
