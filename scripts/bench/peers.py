@@ -37,9 +37,8 @@ DOTS = {
 ENCODER = Peer("MX-for-FPGA", _MX, 113_769, 7.43)
 #: A slice of 64 INT8 MACs, with the scope of `array` less its skew registers.
 GEMMINI_MESH = Peer("Gemmini's mesh", "VLSIDA/HighTide 006b8b7", 576_055, 3.23, 34.4)
-#: 256 INT8 MACs and their accumulators.
-#: With its sequencer and buffer, but no DMA or activations. The area is the logic's; the rate also
-#: counts 1.07 Mbit of RAM at 4.6 um2 a bit.
+#: 256 INT8 MACs with their sequencer and buffer, but no DMA or activations. The area is the
+#: logic's; the rate also counts 1.07 Mbit of RAM at 4.6 um2 a bit.
 NVDLA = Peer("NVDLA nv_small_256", _NVDLA, 4_834_689, 5.37, 4.9)
 #: 512 INT8 MACs with softmax and GELU, without activation memory.
 ITA = Peer("ITA", _ITA, 4_903_423, 7.05, 14.8)
@@ -48,5 +47,6 @@ ITA = Peer("ITA", _ITA, 4_903_423, 7.05, 14.8)
 SOFTEX = Peer("SoftEx", "belanoa/softex 77f219db", 816_713, 7.70, 0.64)
 ITA_SOFTMAX = Peer("ITA's softmax", _ITA, 141_252, 5.42, 20.9)
 #: 8 lanes of 8 bits, for rows of 64.
+MASE_RMSNORM = Peer("MASE's RMSNorm", "DeepWok/mase ae4660b1", 811_689, 4.02, 2.5)
 #: Without its 270 kbit of RAM.
 TINY_ODIN = Peer("tinyODIN", "ChFrenkel/tinyODIN 1865653", 142_986, 4.56, 0.77)
