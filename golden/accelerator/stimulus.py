@@ -144,6 +144,7 @@ def _faults(spec: AcceleratorSpec, rng: np.random.Generator) -> Iterator[Case]:
     for operand in ("weights", "result", "record"):
         yield case(f"a bus error on the {operand}", product(), broken=operand)
     yield case("a bus error on x", row(), broken="x")
+    yield case("a bus error on y", row(y_kind=Floats.FP32), broken="y")
     yield case("infinite sum", product(start_kind=Start.BIAS, start_with=np.inf))
     yield case("sum beyond FP16", product(start_kind=1, result_kind=Sums.FP16, start_with=-1e9))
     yield case("result beyond FP32", row(operation=Operation.MULTIPLY, y_kind=1, size=1e30))
