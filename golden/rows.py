@@ -1,5 +1,6 @@
 """Arrays as rows of one block each, and quick whole-array passes over such rows."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,9 +32,9 @@ def from_blocks(blocks: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
     return np.ascontiguousarray(whole[..., :length]).reshape(shape)
 
 
-def chunks(blocks: NDArray[Any]) -> Iterator[slice]:
+def chunks(blocks: NDArray[Any], values: int = _CHUNK_VALUES) -> Iterator[slice]:
     """Runs of rows small enough to work on in the processor's cache."""
-    step = max(_CHUNK_VALUES // blocks.shape[1], 1)
+    step = max(values // math.prod(blocks.shape[1:]), 1)
     return (slice(start, start + step) for start in range(0, len(blocks), step))
 
 

@@ -3,7 +3,6 @@
 It does the chip's arithmetic on whole arrays, with no program or memory image, and so sooner.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +15,7 @@ from blockspike.golden.accelerator.layout import unit_scale
 from blockspike.golden.accelerator.spec import AcceleratorSpec
 from blockspike.golden.floats import FLOAT_TYPES
 from blockspike.golden.nonlinear.model import evaluate
+from blockspike.golden.rows import chunks
 from blockspike.golden.tensor import BlockTensor
 from blockspike.golden.vector import model as vector
 from blockspike.golden.vector.spec import Operation
@@ -65,7 +65,7 @@ class ChipModel:
 
     def _operate(self, operation: Operation, x: Any, y: Any = None, **options: Any) -> Singles:
         results = np.empty(x.shape, np.float32)
-        for rows in _few_rows(x):
+        for rows in chunks(x, _VALUES_AT_ONCE):
             other = y[rows] if np.ndim(y) == x.ndim else y
             results[rows] = machine.operate(self._spec, operation, x[rows], other, **options)
         return results
@@ -103,7 +103,7 @@ class ChipModel:
             self._halves(parts, name, inputs) for name in ("gate", "up") if name in parts
         )
         gated = np.empty(first.shape, np.float32)
-        for rows in _few_rows(first):
+        for rows in chunks(first, _VALUES_AT_ONCE):
             gated[rows] = _singles(
                 evaluate(self._shape.function, first[rows], self._spec.nonlinear)
             )
@@ -199,12 +199,6 @@ def _part(blocks: BlockTensor, rows: slice, count: int | None = None) -> BlockTe
     """The first `count` blocks of some rows."""
     codes = blocks.codes[rows, : count and count * blocks.format.block_size]
     return replace(blocks, codes=codes, scales=blocks.scales[rows, :count])
-
-
-def _few_rows(x: NDArray[Any]) -> Iterator[slice]:
-    """As many at a time as stay in the processor's cache."""
-    step = max(_VALUES_AT_ONCE // x[0].size, 1)
-    return (slice(first, first + step) for first in range(0, len(x), step))
 
 
 def _to_halves(values: Singles, masks: bool = False) -> NDArray[np.float16]:

@@ -171,14 +171,15 @@ def stimulus(spec: DotSpec, rng: np.random.Generator) -> Traffic:
 def corners(spec: DotSpec, inputs: Traffic) -> dict[str, Any]:
     beats, out = inputs["i"], model(spec, inputs)["o"]
     y, last = out["y"].view(np.float32), beats["last"].astype(bool)
+    final_terms = terms(spec, beats)[last]
     found = operand_corners(spec, beats["a"], beats["b"]) | {
         "NaN activations": (beats["a_exponent"] == spec.a.scale.nan).any(),
         "NaN weights": (beats["b_exponent"] == spec.b.scale.nan).any(),
         "run of one block": last[0],
-        "cancellation to zero": ((y == 0) & (terms(spec, beats)[last] != 0)).any(),
+        "cancellation to zero": ((y == 0) & (final_terms != 0)).any(),
     }
     if not (spec.a.scale.two_level or spec.b.scale.two_level):  # whose scales span too little
-        found["cancellation to each bit"] = cancels_to_each_bit(terms(spec, beats)[last], y)
+        found["cancellation to each bit"] = cancels_to_each_bit(final_terms, y)
     for side, fmt in (("a", spec.a), ("b", spec.b)):
         if fmt.special_codes:
             found[f"one special code in {side}"] = 1 in fmt.is_special(beats[side]).sum(axis=1)
